@@ -1,0 +1,1 @@
+"""The mathematics: state machines that know nothing of Ray, clocks or files."""

@@ -1,0 +1,38 @@
+"""Independent copies of the user's callables, closures included."""
+
+import pickle
+from typing import Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+
+from ray_efttsa.core.errors import InputError
+from ray_efttsa.core.layout import Vector
+
+
+class Frozen(NamedTuple):
+    """A pickled object. Its read-only arrays are kept apart, and all copies share them."""
+
+    pickled: bytes
+    shared: list[Vector]
+
+    def thaw(self) -> Any:
+        return pickle.loads(self.pickled, buffers=self.shared)
+
+
+def freeze(value: Any, label: str) -> Frozen:
+    shared: list[Vector] = []
+
+    def keep_in_band(buffer: pickle.PickleBuffer) -> bool:
+        memory = buffer.raw()
+        if memory.readonly:
+            shared.append(np.frombuffer(memory, np.uint8))
+        return not memory.readonly
+
+    try:
+        return Frozen(cloudpickle.dumps(value, protocol=5, buffer_callback=keep_in_band), shared)
+    except Exception as error:
+        raise InputError(
+            f"{label} cannot be pickled, so agents cannot get their own copy: {error}. "
+            "Create files, locks and connections inside the agent, with Problem.per_agent."
+        ) from error
