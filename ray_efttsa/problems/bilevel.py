@@ -1,4 +1,4 @@
-"""Bilevel problems: minimise the outer loss F(x, y*(x)), where y*(x) minimises the inner G(x, y)."""
+"""Bilevel problems: minimise the outer loss F(x, y*(x)), where y*(x) minimises G(x, y)."""
 
 import math
 import warnings

@@ -1,0 +1,106 @@
+"""What the top of a table says about it: the separator, the header and where the data begins."""
+
+import csv
+import re
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from ray_efttsa.core.errors import InputError
+from ray_efttsa.problems.data.dataset import LABEL_NAMES
+from ray_efttsa.problems.data.numbers import is_number
+
+_SAMPLE_CHARACTERS = 2**18
+_SAMPLE_LINES = 20  # at least, however wide they are
+MAX_COLUMNS = 100_000
+
+Row = tuple[int, list[str]]  # its number, as a spreadsheet shows it, and its cells
+
+
+class Header(NamedTuple):
+    separator: str
+    names: list[str]
+    """One per column; empty where the header is."""
+    rows_above_data: int
+    sample: list[Row]
+    """The first rows of data."""
+
+
+def find_header(path: Path, target: str | None) -> Header:
+    """Title rows and empty rows are passed over. Without a header, columns are named 1, 2, ..."""
+    with path.open(encoding="utf-8-sig", newline="") as stream:
+        lines = stream.readlines(_SAMPLE_CHARACTERS)
+        lines += [stream.readline() for _ in range(_SAMPLE_LINES - len(lines))]
+    separator, rows = _split(lines)
+    width = max(len(cells) for _, cells in rows)
+    if width > MAX_COLUMNS:
+        raise InputError(f"It has {width:,} columns, and the limit is {MAX_COLUMNS:,}.")
+    full = Counter(_filled(cells) for _, cells in rows[len(rows) // 2 :]).most_common(1)[0][0]
+    while len(rows) > 1 and _is_title(rows[0][1], rows[1][1], full):
+        del rows[0]
+    number, first = rows[0]
+    if len(rows) > 1 and not _is_header(first, [cells for _, cells in rows[1:]], target):
+        return Header(separator, [str(column + 1) for column in range(width)], number - 1, rows)
+    if len(rows) == 1:
+        raise InputError("It needs at least two rows.")
+    if all(len(cells) == len(first) + 1 and cells[-1] for _, cells in rows[1:]):
+        first = ["", *first]  # R writes no header above its row names
+    names = [" ".join(name.split()) for name in first] + [""] * (width - len(first))
+    for name, count in Counter(filter(None, names)).most_common(1):
+        if count > 1:
+            raise InputError(f"The header, row {number}, has {count} columns named {name!r}.")
+    return Header(separator, names, number, rows[1:])
+
+
+def _split(lines: list[str]) -> tuple[str, list[Row]]:
+    """The separator that cuts the most rows alike. Commas come last: they may be decimal marks."""
+    best, found = 0.0, None
+    for separator in "\t;|,":
+        try:
+            parsed = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+        except csv.Error:
+            continue  # a cell without end: not this separator
+        rows = [
+            (number, [cell.strip() for cell in cells])
+            for number, cells in enumerate(parsed, start=1)
+            if any(map(str.strip, cells))
+        ]
+        widths = Counter(len(cells) for _, cells in rows if len(cells) > 1)
+        agreement = min(0.6, max(widths.values(), default=0) / max(1, len(rows)))
+        if agreement > max(best, 0.2):
+            best, found = agreement, (separator, rows)
+    if found is None:
+        raise InputError("No columns were found. Separate them by commas, semicolons or tabs.")
+    return found
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _is_title(cells: list[str], below: list[str], full: int) -> bool:
+    """A row that is mostly empty, or that has gaps and stands above a fuller row of words."""
+    filled = _filled(cells)
+    if filled <= max(1, full // 2) and filled < full:
+        return not (filled == full - 1 and not cells[0] and any(map(is_number, below)))
+    if cells[0].startswith("#") and not any(map(is_number, below)):
+        return True
+    return filled < _filled(below) and not any(map(is_number, below))
+
+
+def _is_header(cells: list[str], below: list[list[str]], target: str | None) -> bool:
+    words = [cell for cell in cells if cell and not is_number(cell)]
+    if len(words) == _filled(cells):
+        return True
+    if any(word == target or word.lower() in (*LABEL_NAMES, "date") for word in words):
+        return True
+    numbers = [cell for cell in cells if is_number(cell)]
+    counts_up = numbers[:-1] == [str(count) for count in range(len(numbers) - 1)]
+    if counts_up and len(numbers) > 3:  # pandas names columns 0, 1, 2, ...
+        return True
+    # A word above a column of numbers or dates is its name.
+    return any(
+        re.match(r"[^\W\d]", cell)
+        and all(re.match(r"\W?\d", row[column]) for row in below[:20] if column < len(row))
+        for column, cell in enumerate(cells)
+    )

@@ -1,0 +1,109 @@
+"""CSV and TSV files, clean or as spreadsheets save them."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ray_efttsa.core.errors import InputError
+from ray_efttsa.core.layout import Vector
+from ray_efttsa.problems.data import columns
+from ray_efttsa.problems.data.dataset import (
+    DataFile,
+    Dataset,
+    chosen,
+    label_name,
+    names_in,
+    require_size,
+)
+from ray_efttsa.problems.data.header import Header, find_header
+from ray_efttsa.problems.data.numbers import decimal_mark
+
+
+def read_table(file: DataFile, labelled: bool) -> Dataset:
+    """Rows are numbered as a spreadsheet shows them. Ids and dates become notes."""
+    header = find_header(Path(file.path), file.target)
+    named = list(filter(None, header.names))
+    label = label_name(named, file.target, "column") if labelled else None
+    candidates = chosen([name for name in named if name != label], file)
+    if not file.features:
+        candidates = [name for name in candidates if not columns.named_like_note(name)]
+    wanted = set(candidates)
+    decimal = file.decimal or _decimal(header, wanted)
+    if decimal not in (".", ","):
+        raise InputError(f"The option decimal must be . or , and not {decimal!r}.")
+    frame = _load(Path(file.path), header, wanted, decimal)
+
+    features: dict[str, Vector] = {}
+    notes: dict[str, Vector] = {}
+    labels, ignored = None, names_in(file.ignore)
+    for place, (name, (_, column)) in enumerate(zip(header.names, frame.items(), strict=True)):
+        if not name:
+            notes |= _unnamed(place, column, leading=not any(header.names[:place]))
+        elif name == label:
+            labels = columns.present_text(name, column)
+        elif name in wanted and (file.features or not columns.holds_note(name, column)):
+            features |= columns.as_features(name, column, decimal, categories=labelled)
+            require_size(len(frame), len(features))
+        elif not file.features or name in ignored or _is_note(name, column):
+            notes[name] = columns.as_text(column)
+    matrix = np.array(list(features.values()), float).reshape(len(features), len(frame)).T
+    names = np.array(list(features), object)
+    return Dataset(np.ascontiguousarray(matrix), names, frame.index.to_numpy(), labels, notes)
+
+
+def _is_note(name: str, column: pd.Series) -> bool:
+    return columns.named_like_note(name) or columns.holds_note(name, column)
+
+
+def _decimal(header: Header, wanted: set[str]) -> str:
+    cells = (
+        (number, cell)
+        for number, row in header.sample
+        for name, cell in zip(header.names, row, strict=False)
+        if name in wanted
+    )
+    return decimal_mark(cells, header.separator)
+
+
+def _load(path: Path, header: Header, numeric: set[str], decimal: str) -> pd.DataFrame:
+    """The rows that are not empty, indexed by their numbers. Other columns than these stay text."""
+    text = {place: object for place, name in enumerate(header.names) if name not in numeric}
+    try:
+        # A column that mixes numbers and text is looked at cell by cell later.
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            frame = pd.read_csv(
+                path,
+                sep=header.separator,
+                encoding="utf-8-sig",
+                header=None,
+                names=range(len(header.names)),
+                skiprows=header.rows_above_data,
+                skip_blank_lines=False,
+                skipinitialspace=True,
+                decimal=decimal,
+                dtype=text,
+                keep_default_na=False,
+                na_values=[""],
+            )
+    except pd.errors.ParserError as error:
+        cause = str(error).rpartition("error: ")[2].strip()
+        raise InputError(f"Its rows do not form a table ({cause}).") from None
+    frame.index = pd.RangeIndex(len(frame)) + header.rows_above_data + 1
+    empty = np.ones(len(frame), bool)
+    for _, column in frame.items():
+        if empty.any():
+            empty[empty] = columns.as_text(column[empty]) == ""
+    return frame[~empty] if empty.any() else frame
+
+
+def _unnamed(place: int, column: pd.Series, leading: bool) -> dict[str, Vector]:
+    """A column without a name is empty, or is the index that pandas and R write first."""
+    cells = columns.as_text(column)
+    if not cells.any():
+        return {}
+    if leading:
+        return {f"column {place + 1}": cells}
+    row = column.index[(cells != "").argmax()]
+    raise InputError(f"Row {row} has a value in column {place + 1}, which has no name.")

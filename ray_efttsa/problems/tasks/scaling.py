@@ -1,0 +1,64 @@
+"""Features as a linear model learns them best, and its coefficients back in the user's units."""
+
+import numpy as np
+
+from ray_efttsa.core.layout import Vector
+from ray_efttsa.problems.data.dataset import Matrix, is_sparse
+
+_DAMPED_DIRECTIONS = 32
+_SAMPLE_ROWS = 4000
+
+
+class Scaling:
+    """Standardises features to float32, and appends a constant one for the intercept.
+
+    Sparse features are divided by their largest size instead, and so stay sparse. With `damp`,
+    the leading principal directions of dense features shrink to the variance of the next one.
+    Those few directions would otherwise dictate a step size too small for all the others.
+    """
+
+    def __init__(self, features: Matrix, *, damp: bool) -> None:
+        self._directions = self._damping = np.zeros((0, features.shape[1]), np.float32)
+        if is_sparse(features):
+            self._centre = np.zeros(features.shape[1])
+            self._unit = abs(features).max(axis=0).toarray().ravel().astype(float)
+        else:
+            self._centre = features.mean(axis=0, dtype=float)
+            self._unit = features.std(axis=0, dtype=float, mean=self._centre[None])
+            self._unit[features.min(axis=0) == features.max(axis=0)] = 0
+        self._unit[self._unit == 0] = np.inf  # nothing can be learned about a constant feature
+        if damp and not is_sparse(features):
+            variances, directions = _principal(self.apply(features[:_SAMPLE_ROWS])[:, :-1])
+            ceiling = max(1.0, variances[:_DAMPED_DIRECTIONS][-1])
+            shrink = 1 - np.sqrt(ceiling / variances[variances > ceiling])
+            self._directions = directions[variances > ceiling]
+            self._damping = shrink[:, None] * self._directions
+
+    def apply(self, features: Matrix) -> Matrix:
+        rows, columns = features.shape
+        if is_sparse(features):
+            from scipy import sparse
+
+            parts = [features @ sparse.diags_array(1 / self._unit), np.ones((rows, 1))]
+            return sparse.hstack([sparse.csr_array(part) for part in parts], "csr", np.float32)
+        scaled = np.ones((rows, columns + 1), np.float32)
+        for start in range(0, rows, 256):  # in pieces, so that the float64 copy stays small
+            piece = ((features[start : start + 256] - self._centre) / self._unit).astype(np.float32)
+            scaled[start : start + 256, :-1] = piece - piece @ self._directions.T @ self._damping
+        return scaled
+
+    def unscaled(self, theta: Vector) -> dict[str, Vector]:
+        """The same scores as `theta`, from the user's own features."""
+        theta = theta.reshape(-1, len(self._unit) + 1).astype(float)
+        slopes = theta[:, :-1]
+        slopes = (slopes - slopes @ self._damping.T @ self._directions) / self._unit
+        return {"coefficients": slopes, "intercepts": theta[:, -1] - slopes @ self._centre}
+
+
+def _principal(features: Vector) -> tuple[Vector, Vector]:
+    """The largest variances of centred features, falling, and their directions as rows."""
+    from sklearn.utils.extmath import randomized_svd
+
+    count = min(_DAMPED_DIRECTIONS, *features.shape)
+    _, singular, directions = randomized_svd(features, count, n_iter=3, random_state=0)
+    return singular**2 / len(features), directions

@@ -1,0 +1,112 @@
+"""Which rows train, which are trusted to validate, and which test."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+from numpy.random import Generator
+
+from ray_efttsa.core.errors import InputError
+from ray_efttsa.core.layout import Vector
+from ray_efttsa.problems.data.dataset import SPLIT_WORDS, DataFile, Dataset, listing
+
+_SHARE = re.compile(r"0|0?\.\d+")
+_RANGES = re.compile(r"\d+(-\d+)?(, *\d+(-\d+)?)*")
+_YES = ("1", "1.0", "true", "t", "yes", "y", "x", "trusted")
+_NO = ("0", "0.0", "false", "f", "no", "n", "")
+
+
+def without_marks(file: DataFile, *choices: str) -> DataFile:
+    """`file`, with the columns that these choices of rows name kept out of the features."""
+    named = [text for text in choices if not (_SHARE.fullmatch(text) or _RANGES.fullmatch(text))]
+    columns = [file.ignore, *(text.partition(":")[0] for text in named)]
+    return replace(file, ignore=",".join(filter(None, columns)))
+
+
+def split_rows(
+    data: Dataset, classes: Vector, choices: dict[str, tuple[str, float]], rng: Generator
+) -> tuple[Vector, Vector, Vector]:
+    """The positions of the training, validation and test rows, each in random order.
+
+    `choices` has the validation option, then the test option: its name, the user's text, and the
+    share to draw if neither that nor the file says anything. The text is a share (0.2), row
+    numbers (2-301,415), a column of yes and no, or COLUMN:VALUE.
+    """
+    role = np.zeros(len(classes), int)
+    shares = {}
+    for number, (option, (text, share)) in enumerate(choices.items(), start=1):
+        marks = _marked(data, option, text) if text else _marked_by_file(data, number)
+        if marks is None:
+            shares[number] = float(text) if text else share
+        elif (twice := marks & (role > 0)).any():
+            raise InputError(f"Row {data.rows[twice][0]} is chosen for both validation and test.")
+        else:
+            role[marks] = number
+    shuffled = rng.permutation(len(classes))
+    for number, share in shares.items():
+        free = shuffled[role[shuffled] == 0]
+        count = min(len(free), round(share * len(classes)))
+        # Evenly spaced picks from rows sorted by class keep the classes' proportions.
+        by_class = free[np.argsort(classes[free], kind="stable")]
+        role[by_class[((np.arange(count) + 0.5) * len(free) / max(count, 1)).astype(int)]] = number
+    train, validation, test = (shuffled[role[shuffled] == number] for number in range(3))
+    return train, validation, test
+
+
+def _marked(data: Dataset, option: str, text: str) -> Vector | None:
+    """The rows that `text` names; None if it is a share."""
+    if _SHARE.fullmatch(text):
+        return None
+    if _RANGES.fullmatch(text):
+        return _in_ranges(data.rows, option, text)
+    column, colon, value = text.partition(":")
+    if column not in data.notes:
+        raise InputError(
+            f"{option}={text} is not a share such as 0.2, rows such as 2-301, or a column."
+        )
+    if not colon:
+        return _one_of(data, column, _YES, _YES + _NO, f"yes or no; or say {option}={column}:VALUE")
+    marks = data.notes[column].astype(np.dtypes.StringDType()) == value
+    if not marks.any():
+        held = listing(np.unique(data.notes[column]))
+        raise InputError(f"{option}={text} matches no row. That column holds {held}.")
+    return marks
+
+
+def _marked_by_file(data: Dataset, role: int) -> Vector | None:
+    columns = {name.lower(): name for name in data.notes}
+    if role == 1 and "trusted" in columns:
+        return _one_of(data, columns["trusted"], _YES, _YES + _NO, "yes or no")
+    if "split" not in columns:
+        return None
+    words = sum(SPLIT_WORDS, ())
+    marks = _one_of(data, columns["split"], SPLIT_WORDS[role], words, "train, validation or test")
+    return marks if marks.any() else None
+
+
+def _one_of(
+    data: Dataset, column: str, wanted: tuple[str, ...], known: tuple[str, ...], hint: str
+) -> Vector:
+    words = [str(word).strip().lower() for word in data.notes[column].tolist()]
+    for row, word in zip(data.rows, words, strict=True):
+        if word not in known:
+            raise InputError(f"Row {row}, column {column!r}: {word[:40]!r} should be {hint}.")
+    return np.array([word in wanted for word in words])
+
+
+def _in_ranges(rows: Vector, option: str, text: str) -> Vector:
+    if text.isdigit():
+        raise InputError(
+            f"{option}={text} could be a count or a row. Give a share such as 0.2, or rows such "
+            f"as {rows[0]}-{text}."
+        )
+    marks = np.zeros(len(rows), bool)
+    for part in text.split(","):
+        first, _, last = part.partition("-")
+        low, high = float(first), float(last or first)
+        if not rows[0] <= low <= high <= rows[-1]:
+            raise InputError(
+                f"{option} names rows {part}, but the data is in rows {rows[0]} to {rows[-1]}."
+            )
+        marks |= (low <= rows) & (rows <= high)
+    return marks
