@@ -7,6 +7,7 @@ import numpy as np
 
 from ray_efttsa.core.errors import InputError
 from ray_efttsa.core.layout import Vector
+from ray_efttsa.problems.rows import read_only, sparse_rows
 
 Shape: TypeAlias = tuple[int | str, ...]  # a name stands for any length but zero
 
@@ -31,15 +32,10 @@ def feature_matrix(name: str, value: Any, shape: Shape, dtype: Any = None) -> An
     """Like `real_array`, but a SciPy sparse matrix stays sparse."""
     if not hasattr(value, "tocsr"):
         return real_array(name, value, [shape], dtype)
-    from scipy.sparse import csr_array
-
     require_shape(name, value.shape, [shape])
-    matrix = csr_array(value, dtype=dtype or precision(value), copy=True)
-    matrix.sum_duplicates()
+    matrix = sparse_rows(value, dtype or precision(value))
     if not np.isfinite(matrix.data).all():
         raise InputError(f"{name} holds a NaN or an infinity.")
-    for part in (matrix.data, matrix.indices, matrix.indptr):
-        part.flags.writeable = False
     return matrix
 
 
@@ -73,13 +69,6 @@ def require_shape(name: str, found: tuple[int, ...], shapes: Sequence[Shape]) ->
 
 def precision(array: Any) -> type:
     return np.float32 if array.dtype == np.float32 else np.float64
-
-
-def read_only(array: Vector) -> Vector:
-    """A view that all copies of an oracle will share; the caller's own array stays writable."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 def _first(mask: Vector) -> str:

@@ -1,18 +1,18 @@
 """Evaluation from logged transitions, whole or in shards."""
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ray_efttsa.core.errors import InputError, require_integer
+from ray_efttsa.core.errors import InputError
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.problem import Problem
-from ray_efttsa.problems.gradient_td.arrays import feature_matrix, read_only, real_array
+from ray_efttsa.problems.gradient_td.arrays import feature_matrix, real_array
 from ray_efttsa.problems.gradient_td.rules import Rule, Sample, require_discount
 from ray_efttsa.problems.gradient_td.truth import MAX_FEATURES, BellmanError
+from ray_efttsa.problems.rows import even_slices, read_only, shard_sizes
 
 
 class Transitions:
@@ -55,9 +55,6 @@ class Transitions:
 
     def split(self, shards: int) -> list["Transitions"]:
         """Consecutive shards of nearly equal size."""
-        if require_integer("shards", shards, 1) > len(self):
-            raise InputError(f"{len(self)} transitions cannot fill {shards} shards.")
-        edges = [len(self) * shard // shards for shard in range(shards + 1)]
         return [
             Transitions(
                 self.features[rows],
@@ -66,7 +63,7 @@ class Transitions:
                 ratios=self.ratios[rows],
                 terminal=self.terminal[rows],
             )
-            for rows in itertools.starmap(slice, itertools.pairwise(edges))
+            for rows in even_slices(len(self), shards)
         ]
 
 
@@ -138,11 +135,7 @@ def from_loader(
 ) -> Problem:
     """Like `from_transitions`, but agent i calls `load(i)` itself, which has `sizes[i]` rows."""
     rule, discount = Rule(method, batch, regularization), require_discount(discount)
-    if not callable(load):
-        raise InputError(f"load must be callable, not {type(load).__name__}.")
-    if np.ndim(sizes) != 1 or not len(sizes):
-        raise InputError(f"sizes must list the number of rows of each shard, not {sizes!r}.")
-    sizes = [require_integer("Each size", size, 1) for size in sizes]
+    sizes = shard_sizes(load, sizes)
     x0 = real_array("x0", x0, [("features",)])
     make = functools.partial(_load_oracle, load, sizes, len(x0), discount, rule)
     start = rule.start(x0, len(x0), x0.dtype)

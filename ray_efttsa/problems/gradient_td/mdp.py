@@ -9,14 +9,10 @@ import numpy as np
 from ray_efttsa.core.errors import InputError
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.problem import Problem
-from ray_efttsa.problems.gradient_td.arrays import (
-    probabilities,
-    read_only,
-    real_array,
-    require_shape,
-)
+from ray_efttsa.problems.gradient_td.arrays import probabilities, real_array, require_shape
 from ray_efttsa.problems.gradient_td.rules import Rule, Sample, require_discount, uncovered
 from ray_efttsa.problems.gradient_td.truth import MAX_FEATURES, BellmanError
+from ray_efttsa.problems.rows import read_only
 
 
 class FiniteMDP:
@@ -77,8 +73,8 @@ class TrajectoryOracle:
         odds = behaviour[:, :, None] * mdp.transitions
         outcomes = origin, action, successor = odds.nonzero()
         cumulative = odds.reshape(len(odds), -1).cumsum(1).reshape(odds.shape)
-        self.cumulative, self.successor = read_only(cumulative[outcomes]), successor.copy()
-        self.successor.flags.writeable = False
+        self.cumulative = read_only(cumulative[outcomes])
+        self.successor = read_only(successor.copy())
         self.offsets = read_only(origin.searchsorted(np.arange(len(odds) + 1)))
         ratio = target[origin, action] / behaviour[origin, action]
         numbers = [mdp.rewards[outcomes], mdp.discount * ~mdp.terminal[successor], ratio]

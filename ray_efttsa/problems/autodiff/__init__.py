@@ -1,0 +1,10 @@
+"""Problems from just the losses, through torch or JAX, and a check of hand-written derivatives.
+
+Neither library is imported until a problem asks for it.
+"""
+
+from ray_efttsa.problems.autodiff.builders import bilevel, compositional
+from ray_efttsa.problems.autodiff.checker import check_bilevel, check_compositional
+from ray_efttsa.problems.autodiff.data import Rows, Shards
+
+__all__ = ["Rows", "Shards", "bilevel", "check_bilevel", "check_compositional", "compositional"]
