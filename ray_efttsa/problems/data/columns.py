@@ -1,7 +1,9 @@
-"""What a table's column is: numbers, categories, an id or a date."""
+"""What a table's column is: numbers, categories, or a note such as an id or a date."""
 
 import re
+import unicodedata
 import warnings
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -10,39 +12,49 @@ import pandas as pd
 from ray_efttsa.core.errors import InputError, RunWarning
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.problems.data.dataset import ROLE_NAMES
-from ray_efttsa.problems.data.dates import looks_like_date, named_like_date, words_of
+from ray_efttsa.problems.data.dates import PERIOD_NAMES, looks_like_date, named_like_date, words_of
 from ray_efttsa.problems.data.numbers import MISSING, is_number, parse
 
 MAX_CATEGORIES = 100
 _ID_WORDS = {"id", "uuid", "guid"}
-_ID_NAMES = {"", "index", "idx", "row", "row number", "row no", "rownames", "no", "nr", "key"}
+_COUNTER_NAMES = {"#", "index", "idx", "row", "row number", "row no", "rownames", "no", "nr", "key"}
+_LEAVE_OUT = "Mend it, or leave the column out with --option ignore=COLUMN."
 
 
-def named_like_note(name: str) -> bool:
-    """Whether the name alone shows an id, a date or a mark such as `split`."""
+def named_like_note(name: str, sample: list[str], labelled: bool) -> bool:
+    """Whether the name shows an id, a date or a mark such as `split`, and the first cells agree.
+
+    They must, because ID and KEY are also shares, and NO is a gas.
+    """
     words = words_of(name)
-    return (
-        bool(_ID_WORDS & {*words[:1], *words[-1:]})
-        or (" ".join(words) in _ID_NAMES and name.isascii())
-        or name.startswith("Unnamed: ")
-        or name.lower() in ROLE_NAMES
-        or named_like_date(name)
-    )
+    if name.lower() in ROLE_NAMES or named_like_date(name):
+        return True
+    if not labelled and name.lower() in PERIOD_NAMES:
+        return True
+    counter = (" ".join(words) or name) in _COUNTER_NAMES or name.startswith("Unnamed: ")
+    if not (_ID_WORDS & {*words[:1], *words[-1:]} or (counter and len({*sample}) == len(sample))):
+        return False
+    return not any(re.fullmatch(r"-?\d*[.,](?!\d{3}$)\d*[1-9]\d*", cell) for cell in sample)
 
 
-def holds_note(name: str, column: pd.Series) -> bool:
-    """Whether the values show a date, a running number, or a text of its own for most rows."""
+def holds_note(name: str, column: pd.Series, labelled: bool) -> bool:
+    """Whether the values show dates, a running number, or text that makes no categories."""
     if is_numeric(column):
         values = column.to_numpy(float)
-        return len(values) >= 10 and (bool((np.diff(values) == 1).all()) or _are_days(values))
+        counts = (
+            abs(values[-1] - values[0]) == len(values) - 1 and (abs(np.diff(values)) == 1).all()
+        )
+        return len(values) >= 10 and bool(counts or all(map(_is_day, values)))
     cells = as_text(column)
     sample = [cell for cell in cells[:: max(1, len(cells) // 50)] if cell.lower() not in MISSING]
     if 2 * sum(map(looks_like_date, sample)) > len(sample):
         return True
     if 2 * sum(map(is_number, sample)) >= len(sample):
         return False
-    distinct = len(set(cells))
-    if distinct > max(5, len(cells) // 2):
+    if not labelled:
+        return not any(re.search(r"\d", cell) for cell in sample)
+    distinct = len(set(cells) - {""})
+    if distinct == 1 or distinct > max(5, len(cells) // 2):
         return True
     if distinct > MAX_CATEGORIES:
         message = f"Column {name!r} is left out: it has over {MAX_CATEGORIES} different texts."
@@ -52,9 +64,11 @@ def holds_note(name: str, column: pd.Series) -> bool:
 
 def as_features(name: str, column: pd.Series, decimal: str, categories: bool) -> dict[str, Vector]:
     """The column's numbers or, for text and with `categories`, a 0/1 feature for each value."""
+    if column.isna().all():
+        raise InputError(f"Column {name!r} is empty. {_LEAVE_OUT}")
     if is_numeric(column):
         return {name: column.to_numpy(float)}
-    codes, cells = pd.factorize(present_text(name, column))
+    codes, cells = pd.factorize(_present_text(name, column))
     values = np.array([parse(cell, decimal) for cell in cells])[codes]
     wrong = np.isnan(values)
     if not wrong.any():
@@ -65,21 +79,25 @@ def as_features(name: str, column: pd.Series, decimal: str, categories: bool) ->
         mark = f" with the decimal mark {decimal!r}" if numbers[first] else ""
         raise InputError(
             f"Row {column.index[first]}, column {name!r}: {cells[codes[first]][:40]!r} is not a "
-            f"number{mark}. Mend it, or leave the column out with --option ignore=COLUMN."
+            f"number{mark}. {_LEAVE_OUT}"
         )
-    return {f"{name}={cells[code]}": codes == code for code in np.argsort(cells)}
+    codes, cells = pd.factorize(as_categories(name, column), sort=True)
+    return {f"{name}={cell}": codes == code for code, cell in enumerate(cells)}
 
 
-def present_text(name: str, column: pd.Series) -> Vector:
-    """The cells as text, none of them missing."""
-    cells = as_text(column)
-    marks = {cell for cell in set(cells) if cell.lower() in MISSING}
-    if "-" in marks and "+" in cells:
-        marks.remove("-")
-    if marks:
-        first = next(place for place, cell in enumerate(cells) if cell in marks)
-        shown = f" ({cells[first]!r})" if cells[first] else ""
-        raise InputError(f"Row {column.index[first]}, column {name!r} has a missing value{shown}.")
+def as_categories(name: str, column: pd.Series) -> Vector:
+    """The cells as text. "Spam", "spam" and "spam." all take the commonest of their spellings."""
+    cells = _present_text(name, column)
+    usual: dict[str, str] = {}
+    spelling = {}
+    for cell, _ in Counter(cells).most_common():
+        key = " ".join(unicodedata.normalize("NFKC", cell).split()).rstrip(".\0")
+        spelling[cell] = usual.setdefault(key.casefold() if len(key) > 1 else key or cell, cell)
+    for cell, read_as in spelling.items():
+        if cell != read_as:
+            message = f"In column {name!r}, spellings are merged: {cell!r} is read as {read_as!r}."
+            warnings.warn(message, RunWarning, stacklevel=2)
+            return np.array([spelling[cell] for cell in cells], object)
     return cells
 
 
@@ -92,7 +110,17 @@ def is_numeric(column: pd.Series) -> bool:
     return column.dtype.kind in "fiub"
 
 
-def _are_days(values: Vector) -> bool:
-    """Whether all are dates written like 20240131."""
-    day = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])\.0")
-    return all(day.fullmatch(str(value)) for value in values)
+def _present_text(name: str, column: pd.Series) -> Vector:
+    cells = as_text(column)
+    marks = {cell for cell in set(cells) if cell.lower() in MISSING}
+    if "-" in marks and "+" in cells:
+        marks.remove("-")
+    if marks:
+        first = next(place for place, cell in enumerate(cells) if cell in marks)
+        shown = f" ({cells[first]!r})" if cells[first] else ""
+        raise InputError(f"Row {column.index[first]}, column {name!r} has a missing value{shown}.")
+    return cells
+
+
+def _is_day(value: float) -> bool:
+    return looks_like_date(str(value).removesuffix(".0"))

@@ -12,10 +12,12 @@ from ray_efttsa.core.layout import Vector
 from ray_efttsa.problems.data.dataset import Dataset
 
 _DATE_WORDS = {"date", "dates", "datetime", "timestamp", "datum", "fecha"}
+PERIOD_NAMES = {"time", "day", "week", "month", "quarter", "year", "period"}
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     r"([a-z]{3,9},? )?"  # a weekday
     r"(\d{4}([-/.])\d\d?\3\d\d?(?!\d)|\d\d?([-/.])\d\d?\4(\d{4}|\d\d)(?!\d)|\d{4}[-/](\d\d|q\d)$"
+    r"|(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])?$"  # 20240131 or 202401
     rf"|\d\d?/\d{{4}}$|\d\d?:\d\d|\d\d?\w{{0,2}}[-. ]+{_MONTH}[-, ]+\d\d|{_MONTH}[- ]\d\d?)",
     re.IGNORECASE,
 )
@@ -39,13 +41,14 @@ def time_order(data: Dataset) -> Vector:
     """The rows' positions from first date to last; the file's order if it has no dates."""
     for name, values in data.notes.items():
         cells = pd.Series(values).astype(str)
-        if named_like_date(name) or looks_like_date(cells.iloc[0]) or _is_day(cells.iloc[0]):
+        counts_periods = name.lower() in PERIOD_NAMES and cells.is_unique
+        if (
+            named_like_date(name)
+            or looks_like_date(cells.iloc[0].removesuffix(".0"))
+            or counts_periods
+        ):
             return _order(name, cells, data.rows)
     return np.arange(len(data.rows))
-
-
-def _is_day(cell: str) -> bool:
-    return re.fullmatch(r"(19|20)\d{6}(\.0)?", cell) is not None
 
 
 def _order(name: str, cells: pd.Series, rows: Vector) -> Vector:

@@ -1,6 +1,7 @@
 """Numbers as people and spreadsheets write them: 1,234.5 or 1.234,5, 12%, $3, (4), −5."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
@@ -58,7 +59,10 @@ def decimal_mark(cells: Iterable[tuple[int, str]], separator: str) -> str:
 
 def _bare(cell: str) -> tuple[str, float]:
     """The digits, signs and marks of a cell, and what to divide their value by."""
-    text, factor = _DRESSING.sub("", cell.replace("−", "-")).strip(), 1.0
+    text, factor = (
+        _DRESSING.sub("", unicodedata.normalize("NFKC", cell).replace("−", "-")).strip(),
+        1.0,
+    )
     if text.startswith("(") and text.endswith(")"):
         text, factor = text[1:-1].strip(), -1.0
     if text.endswith("%"):

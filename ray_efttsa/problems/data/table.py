@@ -1,6 +1,7 @@
 """CSV and TSV files, clean or as spreadsheets save them."""
 
 import warnings
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from ray_efttsa.problems.data.dataset import (
     names_in,
     require_size,
 )
+from ray_efttsa.problems.data.dates import looks_like_date
 from ray_efttsa.problems.data.header import Header, find_header
 from ray_efttsa.problems.data.numbers import decimal_mark
 
@@ -27,9 +29,13 @@ def read_table(file: DataFile, labelled: bool) -> Dataset:
     named = list(filter(None, header.names))
     label = label_name(named, file.target, "column") if labelled else None
     candidates = chosen([name for name in named if name != label], file)
-    if not file.features:
-        candidates = [name for name in candidates if not columns.named_like_note(name)]
-    wanted = set(candidates)
+    first_cells = zip_longest(*(cells for _, cells in header.sample[:100]), fillvalue="")
+    named_notes = {
+        name
+        for name, cells in zip(header.names, first_cells, strict=False)
+        if columns.named_like_note(name, list(cells), labelled)
+    }
+    wanted = set(candidates) if file.features else set(candidates) - named_notes
     decimal = file.decimal or _decimal(header, wanted)
     if decimal not in (".", ","):
         raise InputError(f"The option decimal must be . or , and not {decimal!r}.")
@@ -42,19 +48,19 @@ def read_table(file: DataFile, labelled: bool) -> Dataset:
         if not name:
             notes |= _unnamed(place, column, leading=not any(header.names[:place]))
         elif name == label:
-            labels = columns.present_text(name, column)
-        elif name in wanted and (file.features or not columns.holds_note(name, column)):
+            labels = columns.as_categories(name, column)
+        elif name in wanted and (file.features or not columns.holds_note(name, column, labelled)):
             features |= columns.as_features(name, column, decimal, categories=labelled)
             require_size(len(frame), len(features))
-        elif not file.features or name in ignored or _is_note(name, column):
+        elif not file.features or name in named_notes or name in ignored or _holds_dates(column):
             notes[name] = columns.as_text(column)
     matrix = np.array(list(features.values()), float).reshape(len(features), len(frame)).T
     names = np.array(list(features), object)
     return Dataset(np.ascontiguousarray(matrix), names, frame.index.to_numpy(), labels, notes)
 
 
-def _is_note(name: str, column: pd.Series) -> bool:
-    return columns.named_like_note(name) or columns.holds_note(name, column)
+def _holds_dates(column: pd.Series) -> bool:
+    return looks_like_date(str(column.iloc[0]))
 
 
 def _decimal(header: Header, wanted: set[str]) -> str:

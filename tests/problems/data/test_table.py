@@ -1,0 +1,148 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from ray_efttsa.core.errors import InputError, RunWarning
+from ray_efttsa.problems.data import DataFile
+from ray_efttsa.problems.data.dates import time_order
+
+CLEAN = """id,date,income,score,label
+007,2024-01-31,1234.5,-0.25,spam
+012,2024-02-01,80,0.5,ham
+019,2024-02-02,20000,1.75,spam
+"""
+VALUES = [[1234.5, -0.25], [80, 0.5], [20000, 1.75]]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, labelled=True, name="data.csv", **how):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return DataFile(tmp_path / name, **how).read(labelled=labelled)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        (CLEAN, [2, 3, 4]),
+        (CLEAN.replace(",", "\t"), [2, 3, 4]),
+        (CLEAN.replace(",", ", "), [2, 3, 4]),
+        ("\ufeff" + CLEAN.replace("\n", "\r\n"), [2, 3, 4]),
+        (CLEAN.replace(",", ";").replace(".", ","), [2, 3, 4]),
+        (CLEAN.replace(",", ";").replace(".", ",").replace("20000", "20.000"), [2, 3, 4]),
+        ("sep=;\n" + CLEAN.replace(",", ";"), [3, 4, 5]),
+        ("Mail, by sender\n\n" + CLEAN, [4, 5, 6]),
+        ('"Two\nlines",,,,\n,,,,\n' + CLEAN + ",,,,\n\n", [4, 5, 6]),
+        (CLEAN.replace("spam\n012", "spam\n\n , ,,,\n012"), [2, 5, 6]),
+        (CLEAN.replace("\n", ",,\n"), [2, 3, 4]),
+        (CLEAN.replace("id,", ",", 1), [2, 3, 4]),
+        (CLEAN.replace("id,", "", 1), [2, 3, 4]),
+        (CLEAN.replace("1234.5", '"$1,234.50"').replace("-0.25", "(25%)"), [2, 3, 4]),
+    ],
+)
+def test_spreadsheet_forms_give_the_clean_result_with_their_own_row_numbers(read, text, rows):
+    data = read(text)
+    assert data.features.tolist() == VALUES
+    assert data.names.tolist() == ["income", "score"]
+    assert data.labels.tolist() == ["spam", "ham", "spam"]
+    assert data.rows.tolist() == rows
+    assert next(iter(data.notes.values())).tolist() == ["007", "012", "019"]
+
+
+@pytest.mark.parametrize(
+    ("text", "how", "message"),
+    [
+        (CLEAN.replace("80", ""), {}, "Row 3, column 'income' has a missing value"),
+        (CLEAN.replace("80", "n/a"), {}, "Row 3, column 'income' has a missing value"),
+        (CLEAN.replace("ham", ""), {}, "Row 3, column 'label' has a missing value"),
+        (CLEAN.replace("80", "8o"), {}, "Row 3, column 'income': '8o' is not a number"),
+        (CLEAN.replace("80", "inf"), {}, "Row 3, column 'income' has inf"),
+        (CLEAN.replace("ham", "ham,9"), {}, "Row 3 has a value in column 6"),
+        (CLEAN.replace("ham", '"ham'), {}, "do not form a table"),
+        (CLEAN.replace("score", "income"), {}, "2 columns named 'income'"),
+        (CLEAN.replace("label", "kind"), {}, "--target.*'kind'"),
+        (CLEAN, {"target": "kind"}, "no column 'kind'.*'label'"),
+        (CLEAN, {"ignore": "age"}, "'age' is not a feature or column"),
+        (CLEAN, {"ignore": "income,score"}, "no features"),
+        (CLEAN, {"name": "data.xlsx"}, "CSV, TSV, LIBSVM and NPZ"),
+        ("a;label\n1,234;x\n5;y\n", {}, "row 2, '1,234' could have decimals or thousands"),
+        ("a,label\n1,Köln\n".encode("latin-1"), {}, "not UTF-8"),
+        ("a,label\n", {}, "at least two rows"),
+        ("", {}, "No columns"),
+    ],
+)
+def test_a_fault_is_named(read, text, how, message):
+    with pytest.raises(InputError, match=message):
+        read(text, **how)
+
+
+@pytest.mark.parametrize(("decimal", "value"), [(",", 1.234), (".", 1234)])
+def test_the_decimal_option_settles_a_doubt(read, decimal, value):
+    assert read("a;label\n1,234;x\n5;y\n", decimal=decimal).features[0, 0] == value
+
+
+def test_ids_and_dates_are_told_from_features_by_name_or_by_value(read):
+    rng = np.random.default_rng(0)
+    days = pd.date_range("2024-01-25", periods=12)
+    notes = {
+        "customerID": rng.integers(5, size=12),
+        "case": np.arange(40, 52),
+        "opened": days.strftime("%d/%m/%Y"),
+        "closed": days.strftime("%Y%m%d"),
+        "person": [f"name {number}" for number in range(12)],
+    }
+    features = {"paid": rng.integers(9, size=12), "KEY": rng.random(12), "time": rng.random(12)}
+    text = pd.DataFrame({**notes, **features, "y": [0, 1] * 6}).to_csv(index=False)
+    assert read(text).names.tolist() == list(features)
+    assert list(read(text).notes) == list(notes)
+    assert read(text, features="case,paid").names.tolist() == ["case", "paid"]
+
+
+def test_text_becomes_one_feature_per_category_whatever_its_spelling(read):
+    with pytest.warns(RunWarning, match="merged"):
+        data = read("city,y\nNew York,a\nnew\xa0york.,A\nBern,a\nNew York,A\n")
+    assert data.names.tolist() == ["city=Bern", "city=New York"]
+    assert data.features.tolist() == [[0, 1], [0, 1], [1, 0], [0, 1]]
+    assert data.labels.tolist() == ["a", "A", "a", "A"]
+
+
+def test_a_table_without_a_header_keeps_its_first_row(read):
+    data = read("5.1,3.5,setosa\n4.9,3,virginica\n", target="3")
+    assert data.features.tolist() == [[5.1, 3.5], [4.9, 3]]
+    assert data.rows.tolist() == [1, 2]
+
+
+def test_numbers_can_be_column_names(read):
+    assert read("400,410,label\n5.1,3.5,a\n4.9,3,b\n").names.tolist() == ["400", "410"]
+
+
+def dated(*dates):
+    return "when,A,B\n" + "".join(f'"{date}",1,2\n' for date in dates)
+
+
+@pytest.mark.parametrize(
+    ("dates", "order"),
+    [
+        (["2024-01-03", "2024-01-02", "2024-01-01"], [2, 1, 0]),
+        (["01/02/2024", "31/01/2024", "02/02/2024"], [1, 0, 2]),
+        (["01/02/2024", "02/02/2024", "01/03/2024"], [0, 1, 2]),
+        (["Feb 1, 2024", "Jan 31, 2024", "Dec 1, 2023"], [2, 1, 0]),
+    ],
+)
+def test_rows_are_put_in_the_order_of_their_dates(read, dates, order):
+    assert time_order(read(dated(*dates), labelled=False)).tolist() == order
+
+
+@pytest.mark.parametrize(
+    ("dates", "message"),
+    [
+        (["01/02/2024", "02/01/2024"], "day or the month first"),
+        (["2024-01-01", "2024-01-02", "2024-01-01"], "Row 4 repeats"),
+        (["2024-01-01", "2024-01-02", "Total"], "Row 4.*'Total'"),
+    ],
+)
+def test_dates_that_give_no_order_are_refused(read, dates, message):
+    with pytest.raises(InputError, match=message):
+        time_order(read(dated(*dates), labelled=False))
