@@ -11,6 +11,7 @@ from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.problem import Problem
 from ray_efttsa.problems.gradient_td.arrays import feature_matrix, real_array
 from ray_efttsa.problems.gradient_td.rules import Rule, Sample, require_discount
+from ray_efttsa.problems.gradient_td.sparse import SparseFeatures
 from ray_efttsa.problems.gradient_td.truth import MAX_FEATURES, BellmanError
 from ray_efttsa.problems.rows import even_slices, read_only, shard_sizes
 
@@ -53,6 +54,10 @@ class Transitions:
     def __len__(self) -> int:
         return len(self.rewards)
 
+    def discounted(self, discount: float) -> Sample:
+        discounts = read_only(discount * (1 - self.terminal))
+        return Sample(self.features, self.rewards, discounts, self.next_features, self.ratios)
+
     def split(self, shards: int) -> list["Transitions"]:
         """Consecutive shards of nearly equal size."""
         return [
@@ -71,8 +76,8 @@ class LogOracle:
     """Draws rows with replacement, so the root is the least-squares TD solution of the log."""
 
     def __init__(self, log: Transitions, discount: float, rule: Rule) -> None:
-        discounts = read_only(discount * (1 - log.terminal))
-        self.log = Sample(log.features, log.rewards, discounts, log.next_features, log.ratios)
+        columns = log.discounted(discount)
+        self.log = Sample(*[SparseFeatures(c) if hasattr(c, "indptr") else c for c in columns])
         self.rule = rule
 
     def __call__(self, x: Vector, y: Any, rng: np.random.Generator) -> tuple[Vector, Any]:
@@ -106,15 +111,15 @@ def from_transitions(
         raise InputError("log must be a Transitions object, or a list with one for each agent.")
     oracles = [LogOracle(shard, discount, rule) for shard in shards]
     sizes = [len(shard) for shard in shards]
-    first = oracles[0].log.features
+    first = shards[0].features
     dimension = first.shape[1]
     for index, shard in enumerate(shards):
         _require_features(index, shard, dimension)
 
     known: dict[str, Any] = {}
     if dimension <= MAX_FEATURES:
-        masses = [np.full(size, 1 / sum(sizes)) for size in sizes]
-        error = BellmanError([(one.log, mass) for one, mass in zip(oracles, masses, strict=True)])
+        parts = [(one.discounted(discount), np.full(len(one), 1 / sum(sizes))) for one in shards]
+        error = BellmanError(parts)
         known = {"metrics": error.metrics, "x_star": error.solution}
     start = rule.start(x0, dimension, first.dtype)
     if isinstance(log, Transitions):

@@ -73,12 +73,14 @@ def test_split_keeps_every_row_once():
 
 def test_sparse_features_stay_sparse_and_give_the_same_sample():
     log = columns()
+    for name in ("features", "next_features"):
+        log[name][log[name] < 0.3] = 0  # some rows are left empty
     thin = {name: sparse.coo_matrix(log[name]) for name in ("features", "next_features")}
     dense, lean = (
         from_transitions(Transitions(**given).split(2), discount=0.9) for given in (log, log | thin)
     )
     oracle = freeze(lean.oracles[1], "oracle").thaw()
-    assert sparse.issparse(oracle.log.features)
+    assert len(oracle.log.features.values) == np.count_nonzero(log["features"][30:])
     x, y = np.arange(6.0).reshape(2, 3)
     np.testing.assert_allclose(
         oracle(x, y, np.random.default_rng(0)), dense.oracles[1](x, y, np.random.default_rng(0))
