@@ -35,7 +35,7 @@ def regularize(
     agents: int = 4,
     validation: str = "",
     test: str = "",
-    least_penalty: float = 0.01,
+    least_penalty: float = 0.001,
     batch: int = 128,
     data_seed: int = 0,
 ) -> Problem:

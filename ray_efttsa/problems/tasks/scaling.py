@@ -7,21 +7,24 @@ from ray_efttsa.problems.data.dataset import Matrix, is_sparse
 
 _DAMPED_DIRECTIONS = 32
 _SAMPLE_ROWS = 4000
+_SPARSE_PEAK = 4  # a rare feature is not blown up past this size
 
 
 class Scaling:
     """Standardises features to float32, and appends a constant one for the intercept.
 
-    Sparse features are divided by their largest size instead, and so stay sparse. With `damp`,
-    the leading principal directions of dense features shrink to the variance of the next one.
-    Those few directions would otherwise dictate a step size too small for all the others.
+    Sparse features are scaled but not centred, and so stay sparse. With `damp`, the leading
+    principal directions of dense features shrink to the variance of the next one. Those few
+    directions would otherwise dictate a step size too small for all the others.
     """
 
     def __init__(self, features: Matrix, *, damp: bool) -> None:
         self._directions = self._damping = np.zeros((0, features.shape[1]), np.float32)
         if is_sparse(features):
             self._centre = np.zeros(features.shape[1])
-            self._unit = abs(features).max(axis=0).toarray().ravel().astype(float)
+            squares = features.astype(float).power(2)
+            largest = squares.max(axis=0).toarray().ravel()
+            self._unit = np.sqrt(np.maximum(squares.mean(axis=0), largest / _SPARSE_PEAK**2))
         else:
             self._centre = features.mean(axis=0, dtype=float)
             self._unit = features.std(axis=0, dtype=float, mean=self._centre[None])
