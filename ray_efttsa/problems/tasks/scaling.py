@@ -7,7 +7,7 @@ from ray_efttsa.problems.data.dataset import Matrix, is_sparse
 
 _DAMPED_DIRECTIONS = 32
 _SAMPLE_ROWS = 4000
-_SPARSE_PEAK = 4  # a rare feature is not blown up past this size
+_RARE = 0.25  # a feature present in fewer rows is scaled as if it were in this share of them
 
 
 class Scaling:
@@ -22,14 +22,16 @@ class Scaling:
         self._directions = self._damping = np.zeros((0, features.shape[1]), np.float32)
         if is_sparse(features):
             self._centre = np.zeros(features.shape[1])
-            squares = features.astype(float).power(2)
-            largest = squares.max(axis=0).toarray().ravel()
-            self._unit = np.sqrt(np.maximum(squares.mean(axis=0), largest / _SPARSE_PEAK**2))
+            self._unit = np.sqrt(features.astype(float).power(2).mean(axis=0))
         else:
             self._centre = features.mean(axis=0, dtype=float)
             self._unit = features.std(axis=0, dtype=float, mean=self._centre[None])
             self._unit[features.min(axis=0) == features.max(axis=0)] = 0
         self._unit[self._unit == 0] = np.inf  # nothing can be learned about a constant feature
+        if damp or is_sparse(features):
+            present = features != 0 if is_sparse(features) else features != features.min(axis=0)
+            share = np.maximum(present.sum(axis=0), 1) / features.shape[0]
+            self._unit *= np.sqrt(np.maximum(1, _RARE / share))
         if damp and not is_sparse(features):
             variances, directions = _principal(self.apply(features[:_SAMPLE_ROWS])[:, :-1])
             ceiling = max(1.0, variances[:_DAMPED_DIRECTIONS][-1])
