@@ -53,7 +53,11 @@ class Problem:
         if not self.oracles:
             raise InputError("The list of oracles is empty.")
         optional = dict(  # noqa: C408
-            project_x=project_x, project_y=project_y, metrics=metrics, present=present, tables=tables
+            project_x=project_x,
+            project_y=project_y,
+            metrics=metrics,
+            present=present,
+            tables=tables,
         )
         given = [(label, value) for label, value in optional.items() if value is not None]
         for label, value in [("The oracle", one) for one in self.oracles] + given:

@@ -1,0 +1,50 @@
+"""Tells a blow-up from a long journey, whatever the units of the problem."""
+
+import math
+
+import numpy as np
+
+from ray_efttsa.core.layout import Layout, Vector
+from ray_efttsa.core.packing import State
+
+MID_RUN_GROWTH, FINAL_GROWTH = 1e8, 100.0
+
+
+class DivergenceWatch:
+    """A variable and its samples have both outgrown all that the run's first half saw.
+
+    Progress from a start at zero grows like a power of the step, which gains a small factor while
+    the step doubles. An unstable recurrence grows exponentially.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        self._variables = layout.x, layout.y
+        self._era_ends = 0.0
+        # Peaks of ‖x‖², ‖f‖², ‖y‖², ‖g‖²: long ago, in the last doubling, and in this one.
+        self._old, self._recent, self._current = [0.0] * 4, [0.0] * 4, [0.0] * 4
+        self._latest = [0.0] * 4
+
+    def look(self, step: float, point: Vector, f_square: float, g_square: float) -> None:
+        x, y = (point[variable.span] for variable in self._variables)
+        self._latest = [float(np.vdot(x, x)), f_square, float(np.vdot(y, y)), g_square]
+        self._current = list(map(max, self._current, self._latest))
+        if step >= self._era_ends:
+            self._old = list(map(max, self._old, self._recent))
+            self._recent, self._current, self._era_ends = self._current, [0.0] * 4, 2 * step
+
+    def verdict(self, growth: float) -> str | None:
+        """What went wrong at the last look, if anything grew by more than this factor."""
+        for name, at in ("x", 0), ("y", 2):
+            size, sample = self._latest[at : at + 2]
+            old_size, old_sample = self._old[at : at + 2]
+            if not size < math.inf:
+                return f"{name} is no longer finite"
+            if size > growth**2 * old_size > 0 and sample > growth**2 * old_sample > 0:
+                return f"‖{name}‖ grew from {math.sqrt(old_size):.3g} to {math.sqrt(size):.3g}"
+        return None
+
+    def state_dict(self) -> State:
+        return [self._era_ends, self._old, self._recent, self._current, self._latest]
+
+    def load_state_dict(self, state: State) -> None:
+        self._era_ends, self._old, self._recent, self._current, self._latest = state

@@ -1,0 +1,6 @@
+"""Step-size schedules."""
+
+from ray_efttsa.core.schedules.base import Schedule
+from ray_efttsa.core.schedules.preset import Constant, Harmonic, Polynomial
+
+__all__ = ["Constant", "Harmonic", "Polynomial", "Schedule"]

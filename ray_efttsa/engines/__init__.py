@@ -1,0 +1,1 @@
+"""Engines carry messages between the coordinator and its agents."""
