@@ -213,7 +213,9 @@ class Coordinator:
             self.checkpoint = Checkpoint(model.step, self._trace.length, self._packed(), agents)
         agenda.clear()
         if ending:
-            self.stop_reason = "steps" if finished else "stopped"
+            converged = self.reports[-1].converged
+            reason = "steps" if converged else "steps, not converged"
+            self.stop_reason = reason if finished else "stopped"
 
     def _back_off(self) -> None:
         model, cause = self.model, self._blow_up[min(self._blow_up)]

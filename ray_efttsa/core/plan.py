@@ -30,6 +30,8 @@ class Settings:
     averaging: bool
     literal: bool
     record_every: int | None
+    tolerance: float | None = None
+    """Stop once the run shows convergence and every entry of x is known to within this."""
 
 
 class Plan:
@@ -98,8 +100,9 @@ def _check(problem: Problem, settings: Settings) -> None:
         if (value is not None or name != "agents") and require_integer(name, value, 1) > limit:
             raise InputError(f"{name} may be at most {limit:,}, not {value:,}.")
     require_integer("seed", settings.seed, 0)
-    if settings.record_every is not None:
-        require_positive("record_every", settings.record_every)
+    for name in "record_every", "tolerance":
+        if (value := getattr(settings, name)) is not None:
+            require_positive(name, value)
     if problem.shards and settings.agents not in (None, problem.shards):
         raise InputError(f"agents={settings.agents}, but the problem has {problem.shards} oracles.")
     if not isinstance(settings.schedule, Schedule):

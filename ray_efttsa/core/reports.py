@@ -29,6 +29,11 @@ class Report(NamedTuple):
     probe_calls: int
     waiting: float
     schedule: dict[str, Any]
+    converged: bool = False
+    diagnosis: str = "The run was cut off before it could be judged: resume it."
+    """One sentence with a remedy; empty when converged."""
+    interval: tuple[Vector, Vector] | None = None
+    """Flat lower and upper 95% bounds for x, on a final report that can back them."""
 
 
 class Checkpoint(NamedTuple):
