@@ -1,0 +1,84 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_breast_cancer, load_digits, load_wine
+from sklearn.linear_model import LogisticRegression
+
+import ray_efttsa as ef
+from ray_efttsa.problems import bilevel_problem
+from ray_efttsa.problems.catalog import TASKS, build
+from ray_efttsa.problems.data import Dataset
+from ray_efttsa.problems.tasks.regularize import regularize
+from ray_efttsa.problems.tasks.shards import Shard
+from tests.problems.tasks.solving import solved
+from tests.problems.tasks.truth import best_validation_loss, log_loss
+
+STEPS = TASKS["regularize"].steps
+
+
+def held_out(labels):
+    return np.random.default_rng(0).random(len(labels)) < 0.35
+
+
+@pytest.mark.parametrize("load", [load_breast_cancer, load_digits])
+def test_the_validation_loss_is_within_a_percent_of_a_full_batch_solvers(load, tmp_path):
+    features, classes = load(return_X_y=True)
+    labels, validation = classes % 2, held_out(classes)
+    frame = pd.DataFrame(features).add_prefix("f").assign(label=labels, held=validation)
+    frame.to_csv(tmp_path / "data.csv", index=False)
+    options = {"validation": "held", "test": "0"}
+    problem = build("regularize", agents=4, data=tmp_path / "data.csv", options=options)
+    model = ef.solve(problem, steps=STEPS, engine="sim").y
+    scores = features[validation] @ model["coefficients"][0] + model["intercepts"][0]
+    best = best_validation_loss(features, labels, ~validation, validation)
+    assert log_loss(scores, labels[validation]) < 1.01 * best
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_table_holds_the_model_that_its_penalties_give(classes):
+    features, labels = load_wine(return_X_y=True)
+    features, labels, validation = features[:, :6], labels % classes, held_out(labels)
+    data = Dataset(
+        features, np.arange(6), np.arange(178), labels.astype(str), {"trusted": validation}
+    )
+    table = solved(regularize(data, agents=2, test="0"), 2000)[2]
+    train = features[~validation]
+    unit = np.append(train.std(axis=0), 1) * np.sqrt(table["penalty"].to_numpy())
+    design = np.column_stack([train - train.mean(axis=0), np.ones(len(train))]) / unit
+    fit = LogisticRegression(C=1 / len(train), fit_intercept=False, tol=1e-9, max_iter=9999)
+    expected = fit.fit(design, labels[~validation]).coef_ / unit
+    found = table.filter(like="coefficient").to_numpy().T
+    spread = train.std(axis=0)
+    np.testing.assert_allclose(found[:, :-1] * spread, expected[:, :-1] * spread, atol=0.05)
+
+
+def test_shards_split_by_label_give_the_pooled_answer():
+    pooled = regularize(agents=1)
+    whole = pooled.oracles[0].model
+    models = []
+    for label in (0, 1):
+        train, held = whole.train.targets == label, whole.validation.targets == label
+        parts = {
+            "train": Shard(whole.train.features[train], whole.train.targets[train], 128),
+            "validation": Shard(
+                whole.validation.features[held],
+                whole.validation.targets[held],
+                128,
+                share=held.mean() / train.mean(),
+            ),
+        }
+        models.append(replace(whole, **parts))
+    x0, fast0 = pooled.layout.split(pooled.start)
+    split = bilevel_problem(
+        models,
+        x0,
+        np.split(fast0, 2)[0],
+        weights=[model.train.rows for model in models],
+        project_x=pooled.project_x,
+        present=lambda x, y: (x, pooled.present(x, y)[1]),
+    )
+    one, other = (ef.solve(problem, steps=STEPS, engine="sim").y for problem in (pooled, split))
+    difference = np.linalg.norm(one["coefficients"] - other["coefficients"])
+    assert difference < 0.03 * np.linalg.norm(one["coefficients"])

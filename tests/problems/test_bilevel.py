@@ -1,0 +1,116 @@
+"""On G = yᵀHy/2 − yᵀBx and F = ‖y − t‖²/2 + ‖x‖²/2, whose solution has a closed form."""
+
+import numpy as np
+import pytest
+
+import ray_efttsa as ef
+from ray_efttsa.core.errors import InputError, RunWarning
+from ray_efttsa.problems import BilevelDerivatives, Neumann, bilevel_problem
+
+RNG = np.random.default_rng(0)
+SHARDS = [
+    (np.diag(RNG.uniform(0.5, 3, 3)) + 0.2, RNG.normal(size=(3, 2)), 3 * RNG.normal(size=3))
+    for _ in range(3)
+]
+WEIGHTS = [1, 2, 5]
+POOLED = [np.average(part, axis=0, weights=WEIGHTS) for part in zip(*SHARDS, strict=True)]
+START = np.zeros(2), np.zeros(3)
+
+
+def model(h, b, t, noise=0.1, **changes):
+    derivatives = {
+        "inner_grad": lambda x, y, e: h @ y - b @ x + e,
+        "inner_hvp": lambda x, y, v, e: h @ v,
+        "inner_cross": lambda x, y, v, e: -b.T @ v,
+        "outer_grad_y": lambda x, y, rng: y - t + noise * rng.normal(size=3),
+        "outer_grad_x": lambda x, y, rng: x,
+        "sample_inner": lambda rng: noise * rng.normal(size=3),
+    }
+    return BilevelDerivatives(**derivatives | changes)
+
+
+def solution(h, b, t):
+    slope = np.linalg.solve(h, b)
+    x = np.linalg.solve(slope.T @ slope + np.eye(2), slope.T @ t)
+    return x, slope @ x
+
+
+def solve(problem, steps=3000, **settings):
+    return ef.solve(problem, steps=steps, engine="sim", **settings)
+
+
+@pytest.mark.parametrize("loads_itself", [False, True])
+def test_unequal_shards_give_the_pooled_answer(loads_itself):
+    if loads_itself:
+        problem = bilevel_problem(lambda i: model(*SHARDS[i]), *START, agents=3, weights=WEIGHTS)
+    else:
+        problem = bilevel_problem([model(*shard) for shard in SHARDS], *START, weights=WEIGHTS)
+    result, (x, y) = solve(problem), solution(*POOLED)
+    np.testing.assert_allclose(result.x, x, atol=0.02)
+    np.testing.assert_allclose(result.y, y, atol=0.02)
+
+
+def test_the_neumann_form_is_right_on_one_distribution():
+    problem = bilevel_problem(model(*POOLED), *START, form=Neumann(4, convexity=1))
+    np.testing.assert_allclose(solve(problem, agents=1).x, solution(*POOLED)[0], atol=0.02)
+
+
+def test_the_neumann_form_warns_of_shards_and_is_wrong_on_them():
+    with pytest.warns(RunWarning, match="own Hessian"):
+        models = [model(*shard) for shard in SHARDS]
+        problem = bilevel_problem(models, *START, form=Neumann(4, terms=15), weights=WEIGHTS)
+    assert np.abs(solve(problem, steps=500).x - solution(*POOLED)[0]).max() > 0.1
+
+
+def test_a_cut_series_has_exactly_the_stated_terms():
+    h, b, t = POOLED
+    oracle = bilevel_problem(model(h, b, t, noise=0), *START, form=Neumann(4, terms=3)).oracles[0]
+    inverse = sum(np.linalg.matrix_power(np.eye(3) - h / 4, q) for q in range(3)) / 4
+    x, y = np.array([1.0, 2]), np.array([3.0, 4, 5])
+    f, g = oracle(x, y, np.random.default_rng(0), 0)
+    np.testing.assert_allclose(f, -(x + b.T @ inverse @ (y - t)))
+    np.testing.assert_allclose(g, b @ x - h @ y)
+
+
+def test_the_users_functions_and_result_see_their_own_y():
+    derivatives = BilevelDerivatives(
+        inner_grad=lambda x, y, rng: {"w": y["w"] - x, "c": y["c"] - 2},
+        inner_hvp=lambda x, y, v, rng: v,
+        inner_cross=lambda x, y, v, rng: -v["w"].sum(),
+        outer_grad_y=lambda x, y, rng: {"w": y["w"] - 3, "c": 0.0},
+    )
+    problem = bilevel_problem(
+        derivatives,
+        0.0,
+        {"w": np.zeros((2, 2), np.float32), "c": 0.0},
+        project_y=lambda y: {"w": y["w"], "c": min(y["c"], 1)},
+        metrics=lambda x, y: {"c": y["c"]},
+    )
+    result = solve(problem, steps=1000, agents=1)
+    assert result.y["w"].dtype == np.float32
+    np.testing.assert_allclose(result.y["w"], np.full((2, 2), 3), atol=0.01)
+    assert result.y["c"] == pytest.approx(1, abs=0.01)
+
+
+def test_a_derivative_of_the_wrong_shape_is_named_and_not_broadcast():
+    oracle = bilevel_problem(model(*POOLED, inner_hvp=lambda *_: 1.0), *START).oracles[0]
+    with pytest.raises(InputError, match=r"inner_hvp has shape \(\), but y0 has shape \(3,\)"):
+        oracle(np.zeros(2), np.zeros(6), np.random.default_rng(0))
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: bilevel_problem(lambda i: None, *START), "agents=N"),
+        (lambda: bilevel_problem([1], *START), "Expected a BilevelModel"),
+        (lambda: bilevel_problem(model(*POOLED), 0.0, None), "y0 is needed"),
+        (lambda: bilevel_problem(model(*POOLED), *START, form="neumann"), "form must be"),
+        (lambda: bilevel_problem(model(*POOLED), *START, y_star=START[1]), "x_star alone"),
+        (lambda: model(*POOLED, inner_hvp=None), "inner_hvp must be a function"),
+        (lambda: Neumann(1), "either convexity"),
+        (lambda: Neumann(1, convexity=2), "cannot exceed"),
+    ],
+)
+def test_bad_input_is_named(build, message):
+    with pytest.raises(InputError, match=message):
+        build()
