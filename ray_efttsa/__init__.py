@@ -11,6 +11,7 @@ from ray_efttsa.core.errors import (
 )
 from ray_efttsa.core.problem import Problem
 from ray_efttsa.core.schedules import Constant, Harmonic, Polynomial, Schedule
+from ray_efttsa.core.schedules.auto import AutoSteps
 from ray_efttsa.core.timing import Async, FixedDelay, Sync
 from ray_efttsa.engines.simulator import Simulator
 from ray_efttsa.runs.result import Result
@@ -19,6 +20,7 @@ from ray_efttsa.solve import solve
 __all__ = [
     "QSGD",
     "Async",
+    "AutoSteps",
     "ClusterError",
     "Compressor",
     "Constant",
