@@ -13,8 +13,12 @@ from ray_efttsa.core.problem import Problem
 from ray_efttsa.core.schedules import Constant, Harmonic, Polynomial, Schedule
 from ray_efttsa.core.schedules.auto import AutoSteps
 from ray_efttsa.core.timing import Async, FixedDelay, Sync
+from ray_efttsa.engines.ray import Ray
 from ray_efttsa.engines.simulator import Simulator
+from ray_efttsa.runs.files import FolderError
+from ray_efttsa.runs.reader import Run, open_run
 from ray_efttsa.runs.result import Result
+from ray_efttsa.runs.snapshot import Snapshot
 from ray_efttsa.solve import solve
 
 __all__ = [
@@ -27,6 +31,7 @@ __all__ = [
     "DivergenceError",
     "EfttsaError",
     "FixedDelay",
+    "FolderError",
     "Half",
     "Harmonic",
     "InputError",
@@ -34,12 +39,16 @@ __all__ = [
     "Polynomial",
     "Problem",
     "RandK",
+    "Ray",
     "Result",
+    "Run",
     "RunWarning",
     "Schedule",
     "Sign",
     "Simulator",
+    "Snapshot",
     "Sync",
     "TopK",
+    "open_run",
     "solve",
 ]

@@ -1,1 +1,1 @@
-"""What a run leaves behind: its result, its folder and its progress."""
+"""The driver's side of a run: its records, its folder, and what the caller sees of it."""

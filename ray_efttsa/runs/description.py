@@ -1,0 +1,130 @@
+"""Settings and problems as JSON values: to store them, compare them and build them again."""
+
+import hashlib
+import inspect
+import json
+from collections.abc import Mapping
+from dataclasses import fields
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ray_efttsa.core import compressors, schedules, timing
+from ray_efttsa.core.audit import alike
+from ray_efttsa.core.errors import InputError
+from ray_efttsa.core.plan import Plan, Settings
+from ray_efttsa.core.problem import Problem
+from ray_efttsa.core.schedules.auto import AutoSteps
+
+ADJUSTABLE = ("steps", "tolerance", "record_every")
+"""The settings that a resumed run may change."""
+
+_BUILT_IN = {
+    kind.__name__: kind
+    for kind in (
+        *(AutoSteps, schedules.Constant, schedules.Harmonic, schedules.Polynomial),
+        *(compressors.TopK, compressors.RandK, compressors.Sign, compressors.QSGD),
+        *(compressors.Half, timing.Sync, timing.FixedDelay, timing.Async),
+    )
+}
+_DEEPEST = 6
+
+
+def describe(value: Any, depth: int = 0) -> Any:
+    """An object is its class, with the attributes that are named like the class's arguments."""
+    inner = partial(describe, depth=depth + 1)
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, int | float | str):
+        return value if not isinstance(value, float) or np.isfinite(value) else repr(value)
+    if depth > _DEEPEST:
+        return "..."
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return {"custom": "array", "sha256": hashlib.sha256(value.tobytes()).hexdigest()}
+    if isinstance(value, Mapping):
+        return {str(key): inner(one) for key, one in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [inner(one) for one in value]
+    if inspect.isfunction(value):
+        numbers = [one for one in value.__code__.co_consts if isinstance(one, int | float)]
+        captured = inspect.getclosurevars(value).nonlocals.values()
+        numbers += [one for one in captured if isinstance(one, int | float)]
+        return {"custom": value.__name__, "numbers": inner(numbers)}
+    kind = type(value)
+    arguments = {
+        name: inner(getattr(value, attribute))
+        for name in inspect.signature(kind.__init__).parameters
+        for attribute in (f"_{name}", name)
+        if hasattr(value, attribute)
+    }
+    built_in = _BUILT_IN.get(kind.__name__) is kind
+    return {"type" if built_in else "custom": kind.__name__} | {"arguments": arguments}
+
+
+def describe_settings(plan: Plan) -> dict[str, Any]:
+    stored = {
+        field.name: describe(getattr(plan.settings, field.name)) for field in fields(Settings)
+    }
+    return stored | {"agents": plan.agents}
+
+
+def describe_problem(problem: Problem) -> dict[str, Any]:
+    start = problem.start.astype(float)
+    return {
+        "name": str(problem.name),
+        "layout": problem.layout.describe(),
+        "shards": problem.shards,
+        "weights": problem.weights and [float(f"{weight:.12g}") for weight in problem.weights],
+        "descends": problem.descends,
+        "projections": [problem.project_x is not None, problem.project_y is not None],
+        "start": [float(np.linalg.norm(start)), float(start[::2].sum() - start[1::2].sum() / 2)],
+    }
+
+
+def rebuild(name: str, stored: Any) -> Any:
+    """The setting that `stored` describes. Only this package's own classes are ever called."""
+    if not isinstance(stored, dict):
+        return stored
+    if "custom" in stored:
+        raise InputError(f"The run's {name} uses your own {stored['custom']}: pass {name}= again.")
+    if "type" not in stored:
+        return {key: rebuild(name, one) for key, one in stored.items()}
+    try:
+        return _BUILT_IN[stored["type"]](**rebuild(name, stored["arguments"]))
+    except (KeyError, TypeError):
+        raise InputError(f"The run's {name} is not one that this version knows: {stored}") from None
+
+
+def as_text(stored: Any) -> str:
+    """A description, written like the Python that makes it."""
+    if not isinstance(stored, dict):
+        return stored if isinstance(stored, str) else json.dumps(stored).replace("null", "None")
+    kind = stored.get("type") or stored.get("custom")
+    parts = stored.get("arguments", stored)
+    shown = {key: one for key, one in parts.items() if one is not None and key != "custom"}
+    text = ", ".join(f"{key}={as_text(one)}" for key, one in shown.items())
+    return f"{kind}({text})" if kind else text
+
+
+def setting_differences(stored: Mapping[str, Any], given: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{name} was {as_text(stored.get(name))}, and is now {as_text(value)}"
+        for name, value in given.items()
+        if name not in ADJUSTABLE and value != stored.get(name)
+    ]
+
+
+def problem_differences(stored: Mapping[str, Any], problem: Problem) -> list[str]:
+    given = describe_problem(problem)
+    if given["name"] != stored["name"]:
+        return [f"the problem was {stored['name']}, and is now {given['name']}"]
+    labels = {
+        "layout": "x0 and y0 have other shapes, keys or precision",
+        "shards": "the number of oracles differs",
+        "weights": "the agents' weights differ",
+        "descends": "one moves along the oracle and the other against it",
+        "projections": "the projections differ",
+    }
+    found = [label for key, label in labels.items() if given[key] != stored[key]]
+    return found or ([] if alike(stored["start"], given["start"]) else ["x0 or y0 differs"])

@@ -1,0 +1,61 @@
+"""The look that every figure shares, and how one is saved. No pyplot, so no window opens."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from ray_efttsa.core.errors import InputError
+
+COLORS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
+"""Okabe and Ito's palette, which stays distinct under colour blindness."""
+
+STYLE: dict[Any, Any] = {
+    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLORS),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.titlesize": 10,
+    "font.size": 9,
+    "grid.alpha": 0.25,
+    "legend.frameon": False,
+    "lines.linewidth": 1.5,
+}
+
+
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """Notebooks show this, even where pyplot was never imported."""
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
+@contextmanager
+def panels(columns: int = 1, rows: int = 1) -> Iterator[tuple[Figure, list[Any]]]:
+    """A figure and its axes, row by row. Draw inside the block, where the style holds."""
+    with matplotlib.rc_context(STYLE):
+        figure = _Figure(figsize=(4.4 * columns, 3.3 * rows), layout="constrained")
+        yield figure, list(figure.subplots(rows, columns, squeeze=False).flat)
+
+
+def plain(text: str) -> str:
+    """A user's text, kept from being read as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def save(figure: Figure, path: str | Path) -> Path:
+    """Writes the format that the suffix names, such as .png, .pdf or .svg."""
+    path = Path(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with matplotlib.rc_context(STYLE):
+            figure.savefig(path, dpi=160)
+    except (OSError, ValueError) as error:
+        raise InputError(f"The figure cannot be saved as {path}: {error}") from None
+    return path

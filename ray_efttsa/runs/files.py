@@ -1,0 +1,69 @@
+"""The names in a run folder, and how a file gets there whole or not at all."""
+
+import json
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from ray_efttsa.core.errors import EfttsaError, InputError
+
+FORMAT = 1
+
+SETTINGS = "settings.json"
+HISTORY = "history.jsonl"
+TRACE = "trace.bin"
+ANSWER = "answer.npz"
+SUMMARY = "summary.json"
+CHECKPOINTS = "checkpoints"
+EVENTS = "events.out.tfevents."
+LOCK = ".lock"
+UNFINISHED = ".unfinished"
+
+
+class FolderError(EfttsaError, OSError):
+    """The run folder could not be written."""
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once all of it is on disk."""
+    draft = path.with_name(UNFINISHED)
+    try:
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps(_strict(value), indent=2, default=str).encode() + b"\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read: {error}") from None
+    if not isinstance(value, dict):
+        raise InputError(f"{path} is damaged: it holds no JSON object.")
+    return value
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN and no infinity, so they become null."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _strict(one) for key, one in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(one) for one in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

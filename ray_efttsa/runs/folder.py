@@ -1,0 +1,222 @@
+"""Writes a run folder, and takes one up again."""
+
+import platform
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+from importlib import metadata
+from itertools import takewhile
+from os import fsync
+from pathlib import Path
+from typing import Any, Self
+
+import filelock
+
+from ray_efttsa.core.errors import ClusterError, InputError
+from ray_efttsa.core.plan import Plan
+from ray_efttsa.core.problem import Problem
+from ray_efttsa.core.reports import Checkpoint, News
+from ray_efttsa.core.trace import TRACE_ROW
+from ray_efttsa.runs import files
+from ray_efttsa.runs.board import Board
+from ray_efttsa.runs.checkpoints import CheckpointFiles, Saved
+from ray_efttsa.runs.description import describe_problem, describe_settings
+from ray_efttsa.runs.history import Row, encode_row, read_rows
+from ray_efttsa.runs.outputs import write_answer, write_tables
+from ray_efttsa.runs.reader import Run
+from ray_efttsa.runs.result import Result
+from ray_efttsa.runs.snapshot import Snapshot
+
+
+class RunFolder:
+    """Locked while entered. A saved run is not touched until its agents have accepted it."""
+
+    def __init__(self, path: Path, resume: bool) -> None:
+        self.path, self._resume = path, resume
+        self.earlier: Run | None = None
+        self.saved: Checkpoint | None = None
+        self.recoveries: list[dict[str, Any]] = []
+        self._checkpoints = CheckpointFiles(path / files.CHECKPOINTS)
+        self._exits = ExitStack()
+        self._writing = self._created = False
+        self._early_trace = b""
+
+    def __enter__(self) -> Self:
+        with ExitStack() as exits:
+            try:
+                self._claim(exits)
+            except filelock.Timeout:
+                raise InputError(f"Another process is running in {self.path}.") from None
+            except OSError as error:
+                raise InputError(f"{self.path} cannot be a run folder: {error}") from None
+            self._exits = exits.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with suppress(OSError):  # a failed flush has been reported already
+            self._exits.close()
+        if self._created and not (self.path / files.SETTINGS).exists():
+            with suppress(OSError):
+                (self.path / files.LOCK).unlink(missing_ok=True)
+                self.path.rmdir()
+
+    def _claim(self, exits: ExitStack) -> None:
+        path, settings = self.path, self.path / files.SETTINGS
+        self._created = not path.exists()
+        path.mkdir(parents=True, exist_ok=True)
+        if not settings.exists() and any(not one.name.startswith(".") for one in path.iterdir()):
+            raise InputError(f"{path} holds other files. Name a new or an empty folder.")
+        exits.enter_context(filelock.FileLock(path / files.LOCK, timeout=0))
+        if settings.exists():
+            if not self._resume:
+                raise InputError(f"{path} already holds a run. Resume it, or name another folder.")
+            self.earlier = Run(path)
+
+    def prepare(
+        self, problem: Problem, plan: Plan, engine: str, origin: Mapping[str, Any] | None
+    ) -> None:
+        """Stores the settings of a new run, or checks them against a saved one and loads it."""
+        settings, earlier = describe_settings(plan), self.earlier
+        if earlier:
+            earlier.check_problem(problem)
+            earlier.check_settings(settings)
+            self._load(plan.steps)
+        start = {
+            "from_step": self.saved.step if self.saved else 0,
+            "trace_length": self.saved.trace_length if self.saved else 0,
+            "steps": plan.steps,
+            "tolerance": settings["tolerance"],
+            "engine": engine,
+            "time": datetime.now(UTC).isoformat(timespec="seconds"),
+            "versions": _versions(),
+        }
+        self._stored = {
+            "format": files.FORMAT,
+            "problem": describe_problem(problem),
+            "settings": settings,
+            "origin": origin or (earlier and earlier.origin),
+            "starts": [*(earlier.starts if earlier and self.saved else []), start],
+        }
+        if not earlier:
+            with self._reporting():
+                files.write_json(self.path / files.SETTINGS, self._stored)
+
+    def _load(self, steps: int) -> None:
+        saved = self._checkpoints.read_newest()
+        if saved is None:
+            if any(row["step"] > 0 for row, _ in read_rows(self.path / files.HISTORY)):
+                raise InputError(f"The checkpoints of {self.path} are gone. Start a new run.")
+            return
+        self.saved, self.recoveries = saved
+        if steps < self.saved.step:
+            raise InputError(
+                f"The run in {self.path} is at step {self.saved.step:,.0f}, past steps={steps}. "
+                "steps counts from the start of the run."
+            )
+        trace = self.path / files.TRACE
+        if not trace.exists() or trace.stat().st_size < _trace_bytes(self.saved):
+            raise InputError(f"{trace} is shorter than its checkpoint expects.")
+
+    def earlier_rows(self) -> Iterator[Row]:
+        return (row for row, _ in self._rows_until(self.saved))
+
+    def _rows_until(self, checkpoint: Checkpoint | None) -> Iterator[tuple[Row, int]]:
+        step = checkpoint.step if checkpoint else -1
+        return takewhile(lambda one: one[0]["step"] <= step, read_rows(self.path / files.HISTORY))
+
+    def _begin_writing(self) -> None:
+        if self._writing:
+            return
+        files.write_json(self.path / files.SETTINGS, self._stored)
+        for outdated in files.SUMMARY, files.ANSWER:
+            (self.path / outdated).unlink(missing_ok=True)
+        self._history = self._exits.enter_context((self.path / files.HISTORY).open("ab"))
+        self._trace = self._exits.enter_context((self.path / files.TRACE).open("ab"))
+        self._board = Board(self.path, self._stored)
+        self._exits.callback(self._board.close)
+        self._writing = True
+        self.go_back(self.saved)
+
+    def go_back(self, checkpoint: Checkpoint | None) -> None:
+        """Cuts history, trace and TensorBoard's curves at the checkpoint."""
+        if not self._writing:
+            self._early_trace = b""
+            return
+        with self._reporting():
+            self._history.flush()
+            self._history.truncate(max((end for _, end in self._rows_until(checkpoint)), default=0))
+            self._trace.truncate(_trace_bytes(checkpoint))
+            self._board.continue_after(checkpoint.step if checkpoint else -1)
+
+    def add_row(self, row: Row, staleness: list[int]) -> None:
+        with self._reporting():
+            self._begin_writing()
+            self._history.write(encode_row(row))
+            self._board.add(row, staleness)
+
+    def add_news(self, news: News) -> None:
+        """Comes after the rows of that news."""
+        stepped = news.step > (self.saved.step if self.saved else 0)
+        if not (self._writing or stepped or news.checkpoint):
+            self._early_trace += news.trace
+            return
+        with self._reporting():
+            self._begin_writing()
+            self._trace.writelines([self._early_trace, news.trace])
+            self._early_trace = b""
+            self._board.flush()
+            for file in self._history, self._trace:
+                file.flush()
+                if news.checkpoint:  # which must never point past the end of either
+                    fsync(file.fileno())
+            if news.checkpoint:
+                self._checkpoints.write(Saved(news.checkpoint, self.recoveries))
+
+    def finish(self, result: Result, final: Snapshot) -> None:
+        problem, tables = final.problem, []
+        with self._reporting():
+            self._board.add_staleness(result.steps, final.report.staleness)
+            self._board.flush()
+            write_answer(self.path / files.ANSWER, final)
+        try:
+            if problem.tables:
+                made = problem.tables(*problem.layout.split(final.report.answer.copy()))
+                with self._reporting():
+                    tables = write_tables(self.path, made)
+        finally:
+            with self._reporting():
+                files.write_json(self.path / files.SUMMARY, result.summary() | {"tables": tables})
+
+    def abandon(self, error: BaseException, partial: Result | None) -> None:
+        """After a failure. A run that could not even start leaves nothing in its next try's way."""
+        if self._writing:
+            if partial:
+                summary = partial.summary() | {"error": f"{type(error).__name__}: {error}"}
+                files.write_json(self.path / files.SUMMARY, summary)
+        elif not self.earlier and isinstance(error, Exception):
+            if not isinstance(error, ClusterError):
+                (self.path / files.SETTINGS).unlink()
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except files.FolderError:
+            raise
+        except OSError as error:
+            raise files.FolderError(
+                f"Writing to {self.path} failed: {error.strerror or error}. What was saved before "
+                "is whole: put that right, then resume the run."
+            ) from error
+
+
+def _trace_bytes(checkpoint: Checkpoint | None) -> int:
+    return checkpoint.trace_length * TRACE_ROW.itemsize if checkpoint else 0
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in "ray_efttsa", "numpy", "ray":
+        with suppress(metadata.PackageNotFoundError):  # shipped to a cluster, not installed
+            versions[package] = metadata.version(package)
+    return versions

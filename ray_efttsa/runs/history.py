@@ -1,0 +1,73 @@
+"""Rows of scalars, one per report: thinned in memory, exact on disk."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from ray_efttsa.core.errors import InputError
+from ray_efttsa.core.layout import Vector
+
+Row: TypeAlias = dict[str, float]
+
+MOST_ROWS = 2000
+_EARLY_ROWS = 100  # never thinned, since they fill half of a logarithmic axis
+
+
+class ThinnedHistory:
+    """Keeps the first rows, the last one, and every 2ⁿ-th between: at most MOST_ROWS in all."""
+
+    def __init__(self) -> None:
+        self.rows: list[Row] = []
+        self._stride = 1
+        self._passed = 0  # how far the last row lies beyond the one before it
+
+    def add(self, row: Row) -> None:
+        rows = self.rows
+        if rows and rows[-1]["step"] == row["step"]:
+            rows[-1] = rows[-1] | row
+            return
+        if len(rows) > _EARLY_ROWS and self._passed % self._stride:
+            rows.pop()
+        elif len(rows) >= MOST_ROWS:
+            del rows[-2 : _EARLY_ROWS - 1 : -2]
+            self._stride, self._passed = 2 * self._stride, 0
+        self._passed += 1
+        rows.append(row)
+
+    def cut(self, step: float) -> None:
+        """Forgets the rows after `step`."""
+        self.rows = [row for row in self.rows if row["step"] <= step]
+
+
+def columns(rows: Iterable[Row]) -> dict[str, Vector]:
+    """One entry per step in every column, NaN where a scalar was not recorded."""
+    merged: dict[float, Row] = {}
+    for row in rows:
+        merged[row["step"]] = merged.get(row["step"], {}) | row
+    names = dict.fromkeys(["step", "seconds", *(name for row in merged.values() for name in row)])
+    return {name: np.array([row.get(name) for row in merged.values()], float) for name in names}
+
+
+def encode_row(row: Row) -> bytes:
+    finite = {name: value if math.isfinite(value) else None for name, value in row.items()}
+    return json.dumps(finite).encode() + b"\n"
+
+
+def read_rows(path: Path) -> Iterator[tuple[Row, int]]:
+    """Each row, with the offset of its end. A line that is still being written is left out."""
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if not line.endswith(b"\n"):
+                return
+            try:
+                stored = {"step": None} | json.loads(line)
+                row = {key: math.nan if one is None else float(one) for key, one in stored.items()}
+            except (ValueError, TypeError):
+                raise InputError(f"Line {number} of {path} is damaged.") from None
+            yield row, file.tell()

@@ -1,0 +1,69 @@
+"""The files that a finished run leaves for its user: the answer and the problem's tables."""
+
+import csv
+import io
+import math
+import re
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ray_efttsa.core.errors import InputError
+from ray_efttsa.core.layout import Vector
+from ray_efttsa.core.problem import Table
+from ray_efttsa.runs.files import replacing
+from ray_efttsa.runs.snapshot import Snapshot
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_SIGNED_NUMBER = re.compile(r"[+-]\d+(\.\d*)?([eE][+-]?\d+)?")
+
+
+def write_answer(path: Path, final: Snapshot) -> None:
+    values = {name: getattr(final, name) for name in ("x", "y", "last_x", "last_y")}
+    values |= {"z": final.report.answer, "last_z": final.report.point}
+    if final.interval:
+        values["lower_x"], values["upper_x"] = final.interval
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in _arrays(values, ""):
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.save(entry, array, allow_pickle=False)
+
+
+def _arrays(values: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Vector]]:
+    """What `present` made that is no array is left out: z has its numbers."""
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _arrays(value, f"{prefix}{key}/")
+            continue
+        try:
+            array = np.asarray(value)
+        except (ValueError, TypeError, RuntimeError):
+            continue
+        if not array.dtype.hasobject:
+            yield f"{prefix}{key}", array
+
+
+def write_tables(folder: Path, tables: Mapping[str, Table]) -> list[str]:
+    """Returns the names of the files."""
+    for name, table in tables.items():
+        if not re.fullmatch(r"\w[\w .-]*", str(name)):
+            raise InputError(f"A table's name must be fit for a file, unlike {name!r}.")
+        cells = [[_cell(value) for value in (title, *table[title])] for title in table]
+        if len(set(map(len, cells))) > 1:
+            raise InputError(f"The columns of the table {name!r} differ in length.")
+        text = io.StringIO()
+        csv.writer(text).writerows(zip(*cells, strict=True))
+        with replacing(folder / f"{name}.csv") as file:
+            file.write(text.getvalue().encode())
+    return [f"{name}.csv" for name in tables]
+
+
+def _cell(value: Any) -> str:
+    """A spreadsheet would run text that starts like a formula, so that gets an apostrophe."""
+    if isinstance(value, float | np.floating):
+        return "" if math.isnan(value) else str(value)
+    text = "" if value is None else str(value)
+    return f"'{text}" if _FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text) else text

@@ -1,0 +1,89 @@
+"""The run at one report, as a callback sees it."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ray_efttsa.core.errors import InputError
+from ray_efttsa.core.layout import Vector
+from ray_efttsa.core.problem import Problem
+from ray_efttsa.core.reports import Report
+from ray_efttsa.runs.history import Row, columns
+from ray_efttsa.runs.result import Result
+
+
+class Snapshot:
+    """Has the fields of a `Result`. The costly ones are worked out only if they are read."""
+
+    stop_reason = "running"
+
+    def __init__(
+        self,
+        problem: Problem,
+        report: Report,
+        recoveries: list[dict[str, Any]],
+        folder: Path | None,
+    ) -> None:
+        self.problem, self.report, self.folder = problem, report, folder
+        self.steps = int(report.step) if report.step % 1 == 0 else report.step
+        self.seconds, self.traffic, self.waiting = report.seconds, report.traffic, report.waiting
+        self.probe_calls, self.schedule = report.probe_calls, report.schedule
+        self.converged, self.diagnosis = bool(report.converged), report.diagnosis
+        self.recoveries = list(recoveries)
+        self.rows: list[Row] = []
+
+    @cached_property
+    def _answer(self) -> tuple[Any, Any]:
+        return self.problem.presented(self.report.answer)
+
+    @cached_property
+    def _last(self) -> tuple[Any, Any]:
+        return self.problem.presented(self.report.point)
+
+    x = property(lambda self: self._answer[0])
+    y = property(lambda self: self._answer[1])
+    last_x = property(lambda self: self._last[0])
+    last_y = property(lambda self: self._last[1])
+
+    @property
+    def interval(self) -> tuple[Any, Any] | None:
+        if self.report.interval is None:
+            return None
+        lower, upper = (self.problem.layout.x.view(np.array(one)) for one in self.report.interval)
+        return lower, upper
+
+    @property
+    def staleness(self) -> Vector:
+        return np.array(self.report.staleness, np.int64)
+
+    @cached_property
+    def history(self) -> dict[str, Vector]:
+        return columns(row for row in self.rows if row["step"] <= self.report.step)
+
+    @cached_property
+    def metrics(self) -> dict[str, float]:
+        if self.problem.metrics is None:
+            return {}
+        found = self.problem.metrics(*self.problem.layout.split(self.report.answer.copy()))
+        if not isinstance(found, Mapping):
+            raise InputError(f"metrics must return a dict of numbers, not {type(found).__name__}.")
+        return {str(name): _as_number(name, value) for name, value in found.items()}
+
+    def result(self, stop_reason: str) -> Result:
+        values = {field.name: getattr(self, field.name) for field in fields(Result)}
+        return Result(**values | {"stop_reason": stop_reason})
+
+    def __repr__(self) -> str:
+        return f"<Snapshot at step {self.steps:g}>"
+
+
+def _as_number(name: str, value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        kind = type(value).__name__
+        raise InputError(f"The metric {name!r} must be a single number, not {kind}.") from None

@@ -1,0 +1,48 @@
+"""A run's summary in words, for a printed result and for the command."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+
+def facts(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Labelled lines about the contents of summary.json."""
+    lines = [
+        ("stop reason", summary["stop_reason"]),
+        ("steps", f"{summary['steps']:,.0f} in {number(summary['seconds'])} s"),
+    ]
+    if summary["diagnosis"]:
+        lines.append(("diagnosis", summary["diagnosis"]))
+    lines += [(name, number(value)) for name, value in summary["metrics"].items()]
+    if summary["schedule"]:
+        lines.append(("schedule", number(summary["schedule"])))
+    traffic, counts = summary["traffic"], summary["staleness"]
+    lines.append(("traffic", f"{in_bytes(traffic['up'])} up, {in_bytes(traffic['down'])} down"))
+    if len(counts) > 1:
+        lines.append(("staleness", f"mean {mean_staleness(counts):.3g}, at most {len(counts) - 1}"))
+    if recoveries := summary["recoveries"]:
+        redone = sum(recovery["redone_steps"] for recovery in recoveries)
+        lines.append(("recoveries", f"{len(recoveries)}, with {redone:,.0f} steps redone"))
+    return lines
+
+
+def mean_staleness(counts: list[int]) -> float:
+    return float(np.average(np.arange(len(counts)), weights=counts))
+
+
+def number(value: Any) -> str:
+    """Four digits of each number in a JSON value."""
+    if isinstance(value, Mapping):
+        return ", ".join(f"{name} {number(one)}" for name, one in value.items() if one is not None)
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(number, value))}]"
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def in_bytes(count: float) -> str:
+    for unit in "B", "kB", "MB", "GB":
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.1f} TB"
