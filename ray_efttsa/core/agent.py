@@ -2,6 +2,7 @@
 
 import math
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -41,8 +42,10 @@ _SAMPLES, _COMPRESSION, _PROBES, _AUDIT = range(4)
 class Agent:
     """Answers each task with one reply; whatever the user's code raises becomes a `Failure`."""
 
-    def __init__(self, index: int, plan: Plan, oracle: Frozen) -> None:
-        self.index, self.plan, self._frozen = index, plan, oracle
+    def __init__(
+        self, index: int, plan: Plan, oracle: Frozen, on_call: Callable[[], None] | None = None
+    ) -> None:
+        self.index, self.plan, self._frozen, self._on_call = index, plan, oracle, on_call
         size, dtype = plan.layout.size, plan.layout.dtype
         self._sampler: Sampler | None = None
         self._streams = [plan.stream(index, use) for use in (_SAMPLES, _COMPRESSION, _PROBES)]
@@ -71,7 +74,7 @@ class Agent:
             self._enter_epoch(task)
         self._sequence = task.sequence
         try:
-            sampler = self._sampler or self._load()
+            sampler = self._sampler or self.load()
             if isinstance(task, Step):
                 return self._advance(task, sampler)
             return Answer(self.index, task.epoch, task.sequence, pack(self._serve(task, sampler)))
@@ -92,8 +95,11 @@ class Agent:
         source = self._frozen.thaw()
         return source(self.index) if self.plan.loads_in_agent else source
 
-    def _load(self) -> Sampler:
-        self._sampler = Sampler(self._build_oracle(), self.plan, self._build_oracle)
+    def load(self) -> Sampler:
+        """Builds the oracle, unless that is done. The first task would do so too."""
+        self._sampler = self._sampler or Sampler(
+            self._build_oracle(), self.plan, self._build_oracle, self._on_call
+        )
         return self._sampler
 
     def _advance(self, task: Step, sampler: Sampler) -> Update:
@@ -189,6 +195,8 @@ class Agent:
 
     def _count_probe_call(self) -> None:
         self._probe_calls += 1
+        if self._on_call:
+            self._on_call()
 
     def _buffers(self) -> list[Vector]:
         buffers = [self._feedback.buffer if self._feedback else None, self._tally]

@@ -1,0 +1,86 @@
+"""The Ray engine as the user sets it up."""
+
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from ray_efttsa.core.errors import InputError, require_integer, require_positive, unknown_choice
+from ray_efttsa.core.reports import News, Recovery, Status
+from ray_efttsa.core.sampler import Sampler
+from ray_efttsa.core.trace import Event
+from ray_efttsa.engines.base import Engine, Job
+
+LINKS = ("auto", "local", "calls")
+
+
+@dataclass(frozen=True)
+class Ray(Engine):
+    """One actor for each agent, and one for the coordinator.
+
+    Args:
+        address: a cluster to join. By default: the Ray that the caller has initialised, else
+            $RAY_ADDRESS, else a private one on loopback that ends with the program.
+        link: "local" (sockets and shared memory, on one node), "calls" (actor calls), or "auto".
+        cpus: reserved for each agent. By default 1 where the cluster can grow, else what fits.
+        gpus, memory, resources: also reserved for each agent; memory is in bytes.
+        labels: a Ray label selector for the agents' nodes.
+        threads: for BLAS and OpenMP in each actor.
+        deadline: seconds that one oracle call may take before its agent is replaced. By default
+            600, doubled each time it is missed.
+        wait: seconds to wait for an actor to be placed.
+        max_restarts: how often an actor may fail while the run gets no further.
+    """
+
+    address: str | None = None
+    link: Literal["auto", "local", "calls"] = "auto"
+    _: KW_ONLY
+    cpus: float | None = None
+    gpus: float = 0
+    memory: int = 0
+    resources: Mapping[str, float] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    threads: int = 1
+    deadline: float | None = None
+    wait: float = 900.0
+    max_restarts: int = 5
+
+    recovers = True
+
+    def __post_init__(self) -> None:
+        if self.link not in LINKS:
+            raise unknown_choice("link", self.link, LINKS)
+        amounts = {"cpus": self.cpus or 0, "gpus": self.gpus, "memory": self.memory}
+        for name, amount in {**amounts, **self.resources}.items():
+            require_positive(name, amount, or_zero=True)
+        if self.deadline is not None:
+            require_positive("deadline", self.deadline)
+        require_positive("wait", self.wait)
+        require_integer("threads", self.threads, 1)
+        require_integer("max_restarts", self.max_restarts, 0)
+
+    def run(
+        self, job: Job, requests: Callable[[], list[Event]]
+    ) -> Generator[News | Recovery | Status, None, None]:
+        _try_oracles(job)
+        yield Status("Starting Ray")
+        from ray_efttsa.engines.ray.startup import connect
+        from ray_efttsa.engines.ray.supervisor import Supervisor
+
+        connect(self.address)
+        yield from Supervisor(job, self, requests).run()
+
+
+def _try_oracles(job: Job) -> None:
+    """One sample from a copy of each oracle shows a wrong shape before any actor starts."""
+    if job.plan.loads_in_agent:
+        return
+    for agent, oracle in enumerate(job.oracles[: None if job.plan.sharded else 1]):
+        try:
+            sampler = Sampler(oracle.thaw(), job.plan, oracle.thaw)
+            sampler(job.plan.project(job.start.copy()), np.random.default_rng(0), 0)
+        except InputError as error:
+            raise InputError(f"Agent {agent}, at step 0: {error}") from None
+        except Exception:
+            return  # It may fail on this machine alone. If not, the agent reports it in full.

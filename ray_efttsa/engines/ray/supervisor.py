@@ -1,0 +1,169 @@
+"""The driver's side of a Ray run: start the actors, pass on their news, replace those that fail."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from time import monotonic
+from typing import Any
+
+import ray
+
+from ray_efttsa.core.errors import ClusterError
+from ray_efttsa.core.reports import News, Recovery, Status
+from ray_efttsa.core.trace import Event
+from ray_efttsa.engines.base import Job
+from ray_efttsa.engines.loop import SLICE_SECONDS
+from ray_efttsa.engines.ray.actors import Slice
+from ray_efttsa.engines.ray.crew import COORDINATOR, ActorLost, Crew, fetch
+from ray_efttsa.engines.ray.options import Ray
+
+_DEFAULT_DEADLINE = 600.0
+_NOTABLE_SECONDS = 20.0  # the user hears of any wait longer than this
+_LEAST_PATIENCE = 30.0  # with anything but an oracle call
+
+
+class Supervisor:
+    """After any failure, everyone goes back to the last checkpoint under a new coordinator."""
+
+    def __init__(self, job: Job, options: Ray, requests: Callable[[], list[Event]]) -> None:
+        self._job, self._options, self._requests = job, options, requests
+        self._crew = Crew(job, options)
+        self._saved = job.saved
+        self._deadline = options.deadline or _DEFAULT_DEADLINE
+        self._step = self._failed_at = job.saved.step if job.saved else 0.0
+        self._failures: Counter[int] = Counter()
+        self._unmet: set[Event] = set()  # requests that a new coordinator must be given again
+        self._attached: set[int] = set()
+
+    def run(self) -> Generator[News | Recovery | Status, None, None]:
+        try:
+            while True:
+                try:
+                    yield from self._gather()
+                    yield from self._supervise()
+                    return
+                except ActorLost as loss:
+                    recovery = self._give_up_on(*loss.args)
+                yield recovery
+        finally:
+            self._crew.dismiss(*self._crew.members)
+
+    def _gather(self) -> Iterator[Status]:
+        """Waits until the run can start: with everyone, or with some if the rest may join."""
+        crew, plan = self._crew, self._job.plan
+        crew.muster(pulse_every=min(self._deadline, _NOTABLE_SECONDS) / 4)
+        elastic = crew.placement.grows and plan.asynchronous and not plan.sharded
+        restored = self._saved.agents if self._saved else ()
+        needed = {COORDINATOR, *(restored if elastic else range(plan.agents))}
+        began = monotonic()
+        while not (needed <= crew.ready() and len(crew.ready()) > 1):
+            late = (needed - crew.ready()) or set(crew.members) - crew.ready()
+            self._check_patience(late)
+            unplaced = {index for index in late if "settle" in crew.members[index].pending}
+            text = f"a place for {self._name(unplaced)}" if unplaced else self._name(late)
+            yield Status(f"Waiting for {text}", monotonic() - began > _NOTABLE_SECONDS)
+            crew.poll(SLICE_SECONDS)
+
+    def _check_patience(self, late: set[int]) -> None:
+        """Loading a shard may take any time. Being placed, or finishing an old task, may not."""
+        for index in sorted(late):
+            member = self._crew.members[index]
+            waited = monotonic() - member.since
+            if "settle" in member.pending and waited > self._options.wait:
+                raise ClusterError(
+                    f"The cluster had no place for {self._name([index])} within {waited:.0f} s. "
+                    "Add nodes, ask for less per agent, or raise Ray(wait=...)."
+                )
+            if list(member.pending) == ["enlist"] and waited > max(self._deadline, _LEAST_PATIENCE):
+                raise ActorLost(index, f"it did not answer for {waited:.0f} s")
+
+    def _supervise(self) -> Iterator[News | Status]:
+        job, coordinator = self._job, self._crew.members[COORDINATOR].actor
+        self._attached = {COORDINATOR}
+        local, agents = self._uses_local_link(), self._newly_ready()
+        opening = coordinator.open.remote(
+            job.frozen_plan, job.start, self._saved, agents, local, self._crew.incarnation
+        )
+        yield from self._await(opening)
+        requests = sorted(self._unmet)
+        # With slices queued ahead, rounds go on while the driver records, but not without limit.
+        slices: deque[Any] = deque()
+        while True:
+            while len(slices) < (2 if job.attentive else 3):
+                requests += self._requests()
+                self._unmet.update(requests)
+                joining = self._newly_ready()
+                slices.append(coordinator.advance.remote(requests, joining, job.attentive))
+                requests = []
+            latest: Slice = yield from self._await(slices.popleft())
+            self._remember(latest.news)
+            yield latest.news
+            if latest.news.stop_reason or latest.news.error:
+                return
+            if latest.lost:
+                raise ActorLost(*latest.lost)
+            yield from self._check_silences(latest.silences)
+            self._crew.poll(0)
+
+    def _uses_local_link(self) -> bool:
+        together = len({member.node for member in self._crew.members.values()}) == 1
+        if self._options.link == "local" and not together:
+            raise ClusterError('link="local" needs every actor on one node. Use link="auto".')
+        return together and self._options.link != "calls"
+
+    def _newly_ready(self) -> dict[int, Any]:
+        fresh = sorted(self._crew.ready() - self._attached)
+        self._attached.update(fresh)
+        return {index: self._crew.members[index].actor for index in fresh}
+
+    def _await(self, call: Any) -> Generator[Status, None, Any]:
+        began = monotonic()
+        while not ray.wait([call], timeout=5 * SLICE_SECONDS)[0]:
+            waited = monotonic() - began
+            if waited > max(self._deadline, _LEAST_PATIENCE):
+                raise ActorLost(COORDINATOR, f"it did not answer for {waited:.0f} s")
+            yield Status("Waiting for the coordinator", waited > _NOTABLE_SECONDS)
+        return fetch(call, COORDINATOR)
+
+    def _remember(self, news: News) -> None:
+        self._step = news.step
+        if news.checkpoint:
+            self._saved = news.checkpoint
+            self._unmet.discard(Event.CHECKPOINT)
+            if news.checkpoint.step > self._failed_at:
+                self._failures.clear()
+
+    def _check_silences(self, silences: dict[int, float]) -> Iterator[Status]:
+        for agent, seconds in silences.items():
+            # A pulse comes up to a quarter of the deadline before a call begins.
+            if seconds > 1.25 * self._deadline:
+                cause = f"an oracle call passed the deadline of {self._deadline:g} s"
+                self._deadline *= 1 if self._options.deadline else 2
+                raise ActorLost(agent, cause)
+        if slow := [agent for agent, seconds in silences.items() if seconds > _NOTABLE_SECONDS]:
+            yield Status(f"Waiting for an oracle call of {self._name(slow)}", notable=True)
+
+    def _give_up_on(self, index: int, cause: str) -> Recovery:
+        self._failures[index] += 1
+        self._failed_at = max(self._failed_at, self._step)
+        where = f"{self._name([index])} at step {self._step:.0f}"
+        if self._failures[index] > self._options.max_restarts:
+            raise ClusterError(
+                f"Lost {where}, after {self._options.max_restarts} restarts that brought the run "
+                f"no further: {cause}"
+            )
+        # An agent that the checkpoint does not hold cannot be restored, so it starts anew.
+        unsaved = self._attached - set(self._saved.agents if self._saved else ())
+        self._crew.dismiss(index, COORDINATOR, *unsaved)
+        self._attached = set()
+        back_at = self._saved.step if self._saved else 0.0
+        redone, self._step = self._step - back_at, back_at
+        return Recovery(self._saved, f"Lost {where}: {cause}", redone)
+
+    def _name(self, members: Iterable[int]) -> str:
+        agents = sorted(set(members) - {COORDINATOR})
+        if not agents:
+            return "the coordinator"
+        role = "the agent of shard" if self._job.plan.sharded else "agent"
+        if len(agents) > 1:
+            role = role.replace("agent", "agents").replace("shard", "shards")
+        return f"{role} {', '.join(map(str, agents[:8]))}{', …' if len(agents) > 8 else ''}"

@@ -1,0 +1,54 @@
+"""Independent jobs as Ray tasks."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+import ray
+
+from ray_efttsa.core.copying import Frozen, freeze
+from ray_efttsa.core.errors import ClusterError
+from ray_efttsa.engines.ray.actors import prepare_process
+from ray_efttsa.engines.ray.crew import ActorLost, fetch
+from ray_efttsa.engines.ray.options import Ray
+from ray_efttsa.engines.ray.shipping import Code
+from ray_efttsa.engines.ray.startup import connect
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+
+@ray.remote
+def _call(code: Code, threads: int, function: Frozen, item: Frozen) -> Any:
+    prepare_process(code, threads)
+    return function.thaw()(item.thaw())
+
+
+def run_in_parallel(
+    function: Callable[[Item], Outcome], items: Iterable[Item], engine: Ray
+) -> Iterator[tuple[int, Outcome]]:
+    """Yields each item's index and outcome as it finishes. Leaving early cancels the rest."""
+    frozen_function = freeze(function, "The function to run")
+    frozen_items = [freeze(item, "A run's settings") for item in items]
+    if not frozen_items:
+        return
+    connect(engine.address)
+    code, shared = ray.put(Code.gather()), ray.put(frozen_function)
+    task = _call.options(
+        num_cpus=1 if engine.cpus is None else engine.cpus,
+        num_gpus=engine.gpus,
+        resources=dict(engine.resources),
+    )
+    calls = {
+        task.remote(code, engine.threads, shared, item): index
+        for index, item in enumerate(frozen_items)
+    }
+    try:
+        while calls:
+            (call,), _ = ray.wait(list(calls))
+            index = calls.pop(call)
+            yield index, fetch(call, index)
+    except ActorLost as loss:
+        raise ClusterError("Run {} lost its worker: {}".format(*loss.args)) from None
+    finally:
+        for call in calls:
+            ray.cancel(call, force=True)

@@ -1,0 +1,17 @@
+import pytest
+from hypothesis import settings
+
+import ray_efttsa as ef
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["local", "calls"])
+def ray_engine(request):
+    return ef.Ray(link=request.param)
+
+
+@pytest.fixture(params=["sim", "local", "calls"])
+def any_engine(request):
+    return ef.Simulator() if request.param == "sim" else ef.Ray(link=request.param)
