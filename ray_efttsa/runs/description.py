@@ -6,29 +6,38 @@ import json
 from collections.abc import Mapping
 from dataclasses import fields
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
-from ray_efttsa.core import compressors, schedules, timing
 from ray_efttsa.core.audit import alike
+from ray_efttsa.core.compressors import Compressor
 from ray_efttsa.core.errors import InputError
 from ray_efttsa.core.plan import Plan, Settings
 from ray_efttsa.core.problem import Problem
-from ray_efttsa.core.schedules.auto import AutoSteps
+from ray_efttsa.core.schedules import Schedule
+from ray_efttsa.core.timing import Timing
 
 ADJUSTABLE = ("steps", "tolerance", "record_every")
 """The settings that a resumed run may change."""
 
-_BUILT_IN = {
-    kind.__name__: kind
-    for kind in (
-        *(AutoSteps, schedules.Constant, schedules.Harmonic, schedules.Polynomial),
-        *(compressors.TopK, compressors.RandK, compressors.Sign, compressors.QSGD),
-        *(compressors.Half, timing.Sync, timing.FixedDelay, timing.Async),
-    )
-}
 _DEEPEST = 6
+
+
+def built_in(base: type) -> dict[str, Any]:
+    """This package's own usable subclasses of `base`, by name."""
+    found = {}
+    for kind in base.__subclasses__():
+        if kind.__module__.startswith("ray_efttsa.core."):
+            found |= built_in(kind)
+            if not (inspect.isabstract(kind) or kind.__name__.startswith("_")):
+                found[kind.__name__] = kind
+    return found
+
+
+def _known_kinds() -> dict[str, Any]:
+    timings = {kind.__name__: kind for kind in get_args(Timing)}
+    return built_in(Schedule) | built_in(Compressor) | timings
 
 
 def describe(value: Any, depth: int = 0) -> Any:
@@ -58,8 +67,8 @@ def describe(value: Any, depth: int = 0) -> Any:
         for attribute in (f"_{name}", name)
         if hasattr(value, attribute)
     }
-    built_in = _BUILT_IN.get(kind.__name__) is kind
-    return {"type" if built_in else "custom": kind.__name__} | {"arguments": arguments}
+    known = _known_kinds().get(kind.__name__) is kind
+    return {"type" if known else "custom": kind.__name__, "arguments": arguments}
 
 
 def describe_settings(plan: Plan) -> dict[str, Any]:
@@ -91,7 +100,7 @@ def rebuild(name: str, stored: Any) -> Any:
     if "type" not in stored:
         return {key: rebuild(name, one) for key, one in stored.items()}
     try:
-        return _BUILT_IN[stored["type"]](**rebuild(name, stored["arguments"]))
+        return _known_kinds()[stored["type"]](**rebuild(name, stored["arguments"]))
     except (KeyError, TypeError):
         raise InputError(f"The run's {name} is not one that this version knows: {stored}") from None
 

@@ -55,10 +55,11 @@ class RunFolder:
     def __exit__(self, *exception: object) -> None:
         with suppress(OSError):  # a failed flush has been reported already
             self._exits.close()
-        if self._created and not (self.path / files.SETTINGS).exists():
+        if not (self.path / files.SETTINGS).exists():
             with suppress(OSError):
                 (self.path / files.LOCK).unlink(missing_ok=True)
-                self.path.rmdir()
+                if self._created:
+                    self.path.rmdir()
 
     def _claim(self, exits: ExitStack) -> None:
         path, settings = self.path, self.path / files.SETTINGS
@@ -193,9 +194,8 @@ class RunFolder:
             if partial:
                 summary = partial.summary() | {"error": f"{type(error).__name__}: {error}"}
                 files.write_json(self.path / files.SUMMARY, summary)
-        elif not self.earlier and isinstance(error, Exception):
-            if not isinstance(error, ClusterError):
-                (self.path / files.SETTINGS).unlink()
+        elif not (self.earlier or isinstance(error, ClusterError | KeyboardInterrupt | SystemExit)):
+            (self.path / files.SETTINGS).unlink()
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:

@@ -1,0 +1,140 @@
+"""`efttsa run` and `efttsa resume`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ray_efttsa.cli import options as flags
+from ray_efttsa.cli.closing import closing_summary, resume_command
+from ray_efttsa.cli.config import option_values
+from ray_efttsa.cli.folders import output_folder
+from ray_efttsa.cli.loading import ProblemSource
+from ray_efttsa.cli.specs import parse_compressor, parse_engine, parse_schedule, parse_timing
+from ray_efttsa.core.errors import ClusterError
+from ray_efttsa.runs import files
+from ray_efttsa.runs.reader import open_run
+from ray_efttsa.solve import solve
+
+_Resume = Annotated[
+    bool, typer.Option("--resume", help="Go on with the run in --out, if there is one.")
+]
+_TotalSteps = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="The new total, to extend the run.", parser=flags.whole_number),
+]
+_MovedData = Annotated[Path | None, typer.Option(metavar="FILE", help="If the data has moved.")]
+_SameEngine = Annotated[
+    str | None, typer.Option(metavar="NAME", help="ray or sim; by default as before.")
+]
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(run)
+    app.command()(resume)
+
+
+def run(
+    context: typer.Context,
+    problem: flags.ProblemName,
+    config: flags.Config = None,
+    data: flags.Data = None,
+    target: flags.Target = None,
+    option: flags.Options = None,
+    steps: flags.Steps = None,
+    agents: flags.Agents = None,
+    schedule: flags.ScheduleSpec = "auto",
+    compressor: flags.CompressorSpec = "none",
+    local_steps: flags.LocalSteps = 1,
+    timing: flags.TimingSpec = "sync",
+    seed: flags.Seed = 0,
+    tolerance: flags.Tolerance = None,
+    time_budget: flags.TimeBudget = None,
+    engine: flags.EngineName = None,
+    link: flags.Link = None,
+    address: flags.Address = None,
+    cpus: flags.Cpus = None,
+    gpus: flags.Gpus = None,
+    out: flags.Out = None,
+    resume: _Resume = False,
+    checkpoint_every: flags.CheckpointEvery = None,
+    record_every: flags.RecordEvery = None,
+    error_feedback: flags.ErrorFeedback = True,
+    averaging: flags.Averaging = True,
+    literal: flags.Literal = False,
+    progress: flags.Progress = True,
+) -> None:
+    """Solve a problem, and write a run folder."""
+    source = ProblemSource(problem, agents, data, target, option_values(context, option))
+    resumed = resume and out is not None and (out / files.SETTINGS).exists()
+    if resume and out is None:
+        raise typer.BadParameter("it needs --out, the folder of the run.", param_hint="--resume")
+    if resumed and out:
+        ProblemSource.of_run(open_run(out), problem, data)  # refuses other data
+    arguments = {
+        "steps": source.steps if steps is None and not resumed else steps,
+        "agents": agents,
+        "schedule": parse_schedule(schedule),
+        "compressor": parse_compressor(compressor),
+        "local_steps": local_steps,
+        "timing": parse_timing(timing),
+        "engine": parse_engine(engine, link=link, address=address, cpus=cpus, gpus=gpus),
+        "seed": seed,
+        "tolerance": tolerance,
+        "time_budget": time_budget,
+        "resume": resume,
+        "checkpoint_every": checkpoint_every,
+        "record_every": record_every,
+        "error_feedback": error_feedback,
+        "averaging": averaging,
+        "literal": literal,
+        "progress": progress,
+    }
+    _solve_and_tell(source, out, arguments)
+
+
+def resume(
+    folder: flags.RunPath,
+    problem: flags.ProblemAgain = None,
+    steps: _TotalSteps = None,
+    tolerance: flags.Tolerance = None,
+    time_budget: flags.TimeBudget = None,
+    data: _MovedData = None,
+    engine: _SameEngine = None,
+    link: flags.Link = None,
+    address: flags.Address = None,
+    cpus: flags.Cpus = None,
+    gpus: flags.Gpus = None,
+    checkpoint_every: flags.CheckpointEvery = None,
+    progress: flags.Progress = True,
+) -> None:
+    """Go on with a stopped run, or extend a finished one."""
+    earlier = open_run(folder)
+    if engine is None and earlier.starts[-1]["engine"] == "Simulator":
+        engine = "sim"
+    changed = {"steps": steps, "tolerance": tolerance}
+    arguments = earlier.arguments() | {key: one for key, one in changed.items() if one is not None}
+    arguments |= {
+        "engine": parse_engine(engine, link=link, address=address, cpus=cpus, gpus=gpus),
+        "time_budget": time_budget,
+        "resume": True,
+        "checkpoint_every": checkpoint_every,
+        "progress": progress,
+    }
+    _solve_and_tell(ProblemSource.of_run(earlier, problem, data), earlier.path, arguments)
+
+
+def _solve_and_tell(source: ProblemSource, out: Path | None, arguments: dict[str, Any]) -> None:
+    problem = source.build()
+    with output_folder(out, source.label) as folder:
+        try:
+            solve(problem, out=folder, origin=source.origin(), **arguments)
+        except (KeyboardInterrupt, SystemExit, ClusterError, files.FolderError) as error:
+            if (folder / files.SETTINGS).exists():
+                hint = f"To go on: {resume_command(folder, source)}"
+                error.add_note(hint)
+                if not isinstance(error, Exception):
+                    print(f"Interrupted. {hint}", file=sys.stderr)
+            raise
+    print(closing_summary(open_run(folder), source))
