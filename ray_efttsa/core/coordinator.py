@@ -1,9 +1,11 @@
 """The coordinator: turns each reply into the next tasks."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from ray_efttsa.core import interludes
 from ray_efttsa.core.arrivals import Arrivals
+from ray_efttsa.core.convergence import Judge
 from ray_efttsa.core.divergence import FINAL_GROWTH, MID_RUN_GROWTH, DivergenceWatch
 from ray_efttsa.core.errors import DivergenceError, InputError, OracleError, ProtocolError
 from ray_efttsa.core.interludes import Audits, Interlude
@@ -20,6 +22,7 @@ from ray_efttsa.core.trace import Event, Trace
 
 _ROUNDS_BETWEEN_LOOKS = 32
 _TWINS, _SURVEY, _BLOW_UP, _CHECKPOINT, _STOP = "twins", "survey", "blow-up", "checkpoint", "stop"
+_TOLERANCE = "tolerance"
 
 
 class Coordinator:
@@ -45,7 +48,7 @@ class Coordinator:
             else Rounds(self.model)
         )
         self._reporter, self._audits = Reporter(self.model), Audits(start)
-        self._watch = DivergenceWatch(plan.layout)
+        self._watch, self._judge = DivergenceWatch(plan.layout), Judge(self.model)
         self._members: list[int] = []
         self._notices: list[str] = []
         self._requests: list[tuple[Event, int]] = []
@@ -137,6 +140,9 @@ class Coordinator:
         model, step = self.model, self.model.step
         if step >= self._look_at:
             self._look(MID_RUN_GROWTH)
+        judging = step >= self._judge.trail.due and not self._blow_up
+        if judging and self._judge.review(self._watch.pushed()):
+            self._agenda.add(_TOLERANCE)
         if step >= model.schedule.review_at and not self._blow_up:
             advice = model.schedule.review(model.progress())
             if Advice.RESTART_AVERAGE in advice:
@@ -150,7 +156,8 @@ class Coordinator:
         self._plan_review()
 
     def _plan_review(self) -> None:
-        due = min(self._look_at, self.model.schedule.review_at, self.model.notes_due)
+        model = self.model
+        due = min(self._look_at, model.schedule.review_at, model.notes_due, self._judge.trail.due)
         self._review_at = due * self.plan.agents
 
     def _look(self, growth: float) -> None:
@@ -204,18 +211,31 @@ class Coordinator:
         if _SURVEY in agenda or (_BLOW_UP in agenda and model.schedule.review_at <= model.step):
             self._trace.log(Event.PROBE, -1, 0, self.seconds)
             yield from interludes.survey(model, self._members)
-        finished = model.absorbed >= model.budget
-        ending = finished or _STOP in agenda
-        if ending or self._reporter.last_step < 0:
+        reason = self._conclude()
+        if not reason and self._reporter.last_step < 0:
             self.reports.append(self._reporter.report(self.seconds))
-        if _CHECKPOINT in agenda or (ending and self.plan.persistent):
+        if _CHECKPOINT in agenda or (reason and self.plan.persistent):
             agents = yield from interludes.snapshot(model, self._members)
             self.checkpoint = Checkpoint(model.step, self._trace.length, self._packed(), agents)
         agenda.clear()
-        if ending:
-            converged = self.reports[-1].converged
-            reason = "steps" if converged else "steps, not converged"
-            self.stop_reason = reason if finished else "stopped"
+        self.stop_reason = reason
+
+    def _conclude(self) -> str | None:
+        """If the run ends here, makes its final report and gives the reason."""
+        finished = self.model.absorbed >= self.model.budget
+        if not (finished or self._agenda & {_STOP, _TOLERANCE}):
+            return None
+        verdict = self._judge.verdict(self._watch.pushed())
+        if finished:
+            reason = "steps" if verdict.converged else "steps, not converged"
+        elif _TOLERANCE in self._agenda and verdict.converged:
+            reason = "tolerance"
+        elif _STOP in self._agenda:
+            reason = "stopped"
+        else:  # the tasks that were still in flight have changed the verdict
+            return None
+        self.reports.append(self._reporter.report(self.seconds)._replace(**verdict._asdict()))
+        return reason
 
     def _back_off(self) -> None:
         model, cause = self.model, self._blow_up[min(self._blow_up)]
@@ -237,14 +257,16 @@ class Coordinator:
         model.restart_from(point)
         self._pacing.discard()
         self._watch = DivergenceWatch(self.plan.layout)
+        self._judge.forget()
 
-    def _parts(self) -> dict[str, Model | Rounds | Arrivals | Reporter | Audits | DivergenceWatch]:
+    def _parts(self) -> dict[str, Any]:
         return {
             "model": self.model,
             "pacing": self._pacing,
             "reporter": self._reporter,
             "audits": self._audits,
             "watch": self._watch,
+            "judge": self._judge,
         }
 
     def _packed(self) -> bytes:

@@ -43,6 +43,11 @@ class DivergenceWatch:
                 return f"‖{name}‖ grew from {math.sqrt(old_size):.3g} to {math.sqrt(size):.3g}"
         return None
 
+    def pushed(self) -> tuple[bool, bool]:
+        """Whether any sample of f, and any of g, has been other than zero."""
+        peaks = list(map(max, self._old, self._recent, self._current))
+        return peaks[1] > 0, peaks[3] > 0
+
     def state_dict(self) -> State:
         return [self._era_ends, self._old, self._recent, self._current, self._latest]
 

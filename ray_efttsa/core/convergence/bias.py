@@ -1,0 +1,44 @@
+"""Errors that no amount of watching the iterates can show."""
+
+import math
+
+import numpy as np
+
+from ray_efttsa.core.layout import Vector
+from ray_efttsa.core.model import Model
+from ray_efttsa.core.plan import Plan
+from ray_efttsa.core.timing import Async
+
+_LEAST_DECAY = 0.51  # bias is of the order of α and noise of 1/√k
+_REACH = 8.0  # times the distance from the answer to the last iterate
+
+
+def moves_the_root(plan: Plan) -> bool:
+    """Whether the settings are those of a baseline that may settle on another point."""
+    if plan.codec and not plan.settings.error_feedback:
+        return True
+    if not plan.sharded:
+        return False
+    if isinstance(plan.timing, Async) and plan.timing.rule:
+        return True
+    return plan.settings.literal and (plan.asynchronous or plan.local_steps > 1)
+
+
+def steps_vanish(model: Model) -> bool:
+    """Whether they shrink faster than 1/√k, so that noise comes to outweigh their bias."""
+    step = min(model.step, model.plan.steps - 1)
+    blocks = 2 if model.plan.layout.y.size else 1
+    sizes = zip(model.schedule.sizes(step / 2), model.schedule.sizes(step), strict=True)
+    return all(then >= 2**_LEAST_DECAY * now for then, now in list(sizes)[:blocks])
+
+
+def touches_boundary(model: Model, answer: Vector) -> bool:
+    """Whether a projection cuts the iterates' jitter short, which pushes their average inward."""
+    if not model.plan.projects:
+        return False
+    reach = _REACH * (model.point - answer)
+    slack = np.abs(reach) / _REACH + math.sqrt(np.finfo(answer.dtype).eps) * np.abs(answer)
+    return any(
+        np.any(np.abs(model.plan.project(probe.copy()) - probe) > slack)
+        for probe in (answer + reach, answer - reach)
+    )
