@@ -132,7 +132,9 @@ class Coordinator:
         self._agenda.add(_BLOW_UP)
 
     def _compare_first_samples(self, update: Update) -> None:
-        if self._audits.matches_another(update.agent, update.moments, self.plan.agents):
+        self._audits.compare(update.agent, update.moments, self.plan.agents)
+        # A drain would change an asynchronous run, so there the audit waits for the next one.
+        if self._audits.suspects_twins and not self.plan.asynchronous:
             self._agenda.add(_TWINS)
 
     def _review(self) -> None:
@@ -204,7 +206,7 @@ class Coordinator:
             if model.absorbed >= model.budget:
                 self._look_at = 0.0
                 self._look(FINAL_GROWTH)
-        if _TWINS in agenda:
+        if self._audits.suspects_twins:
             self._notices += yield from self._audits.twins_notice(model, self._members)
         if self._blow_up:
             self._back_off()

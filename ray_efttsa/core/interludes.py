@@ -68,21 +68,20 @@ class Audits:
         self._first_moments: dict[int, tuple[float, ...]] = {}
         self.watching = True
         """Whether first updates are still being compared."""
+        self.suspects_twins = False
 
-    def matches_another(self, agent: int, moments: tuple[float, ...], agents: int) -> bool:
-        """Whether this agent's first samples are those of another agent."""
-        if agent in self._first_moments:
-            return False
-        matched = moments in self._first_moments.values()
-        self._first_moments[agent] = moments
-        self.watching = not matched and len(self._first_moments) < min(agents, 64)
-        return matched
+    def compare(self, agent: int, moments: tuple[float, ...], agents: int) -> None:
+        """Notes whether this agent's first samples are those of another agent."""
+        if agent not in self._first_moments:
+            self.suspects_twins = moments in self._first_moments.values()
+            self._first_moments[agent] = moments
+            self.watching = not self.suspects_twins and len(self._first_moments) < min(agents, 64)
 
     def run(self, model: Model, members: list[int]) -> Interlude[None]:
         """Audits the oracles, and refuses any that differs from the one audited before."""
         found = yield from _measure(model, members, Audit, model.plan.project(self._start.copy()))
         for agent, now in found.items():
-            before = self._findings.setdefault(agent, now)
+            before = self._findings[agent] = self._findings.get(agent) or now
             if before["resumable"] and not alike(before["fingerprint"], now["fingerprint"]):
                 raise InputError(
                     f"Agent {agent}'s oracle gives other samples than that of the saved run. "
@@ -90,6 +89,7 @@ class Audits:
                 )
 
     def twins_notice(self, model: Model, members: list[int]) -> Interlude[list[str]]:
+        self.suspects_twins = False
         if not self._findings:
             yield from self.run(model, members)
         if any(one["ignores_rng"] and not one["stateless"] for one in self._findings.values()):

@@ -52,6 +52,7 @@ class Plan:
         self.weights = problem.weights
         self.schedule, self.timing = settings.schedule, settings.timing
         self.asynchronous = isinstance(self.timing, Async)
+        self.in_lockstep = not self.asynchronous and getattr(self.timing, "unit", "") != "arrivals"
         self.delay_in_rounds = 0.0
         if isinstance(self.timing, FixedDelay):
             per_round = self.agents if self.timing.unit == "arrivals" else 1

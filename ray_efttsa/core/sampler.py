@@ -30,7 +30,7 @@ class Sampler:
         self._rebuild, self._on_call = rebuild, on_call
         self._x, self._y, self._dtype = plan.layout.x, plan.layout.y, plan.layout.dtype
         self._takes_y, self._takes_time = _convention(oracle, has_y=bool(self._y.leaves))
-        self._time_type = float if plan.asynchronous else int
+        self._time_type = int if plan.in_lockstep else float
 
     def __call__(self, z: Vector, rng: np.random.Generator, k: float) -> tuple[Vector, Vector]:
         """The oracle may change or keep z. The results are valid until the next call."""
