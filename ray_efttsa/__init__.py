@@ -10,7 +10,19 @@ from ray_efttsa.core.errors import (
     RunWarning,
 )
 from ray_efttsa.core.problem import Problem
-from ray_efttsa.core.schedules import Constant, Harmonic, Polynomial, Schedule
+from ray_efttsa.core.schedules import (
+    AdaGradNorm,
+    Adaptive,
+    Agnostic,
+    Constant,
+    Dynamic,
+    Harmonic,
+    MomentEstimation,
+    NoiseClock,
+    Polynomial,
+    Schedule,
+    WorstCase,
+)
 from ray_efttsa.core.schedules.auto import AutoSteps
 from ray_efttsa.core.timing import Async, FixedDelay, Sync
 from ray_efttsa.engines.ray import Ray
@@ -23,18 +35,24 @@ from ray_efttsa.solve import solve
 
 __all__ = [
     "QSGD",
+    "AdaGradNorm",
+    "Adaptive",
+    "Agnostic",
     "Async",
     "AutoSteps",
     "ClusterError",
     "Compressor",
     "Constant",
     "DivergenceError",
+    "Dynamic",
     "EfttsaError",
     "FixedDelay",
     "FolderError",
     "Half",
     "Harmonic",
     "InputError",
+    "MomentEstimation",
+    "NoiseClock",
     "OracleError",
     "Polynomial",
     "Problem",
@@ -49,6 +67,7 @@ __all__ = [
     "Snapshot",
     "Sync",
     "TopK",
+    "WorstCase",
     "open_run",
     "solve",
 ]

@@ -10,6 +10,7 @@ from ray_efttsa.core.plan import Plan
 from ray_efttsa.core.timing import Async
 
 _LEAST_DECAY = 0.51  # bias is of the order of α and noise of 1/√k
+_UNDER_WAY = 0.25  # below this local exponent, the steps have been as good as constant
 _REACH = 8.0  # times the distance from the answer to the last iterate
 
 
@@ -25,11 +26,21 @@ def moves_the_root(plan: Plan) -> bool:
 
 
 def steps_vanish(model: Model) -> bool:
-    """Whether they shrink faster than 1/√k, so that noise comes to outweigh their bias."""
-    step = min(model.step, model.plan.steps - 1)
-    blocks = 2 if model.plan.layout.y.size else 1
-    sizes = zip(model.schedule.sizes(step / 2), model.schedule.sizes(step), strict=True)
-    return all(then >= 2**_LEAST_DECAY * now for then, now in list(sizes)[:blocks])
+    """Whether they shrink faster than 1/√k, so that noise comes to outweigh their bias.
+
+    Steps like (k + κ)^−p have the local exponent e(k) = p·k/(k + κ), and 1/p = 2/e(k) − 1/e(k/2).
+    """
+    step, sizes = min(model.step, model.plan.steps - 1), model.schedule.sizes
+
+    def exponent(k: float, block: int) -> float:
+        then, now = sizes(0.95 * k)[block], sizes(k)[block]
+        return math.log(now / then, 0.95) if now and then else 0.0
+
+    blocks = range(2 if model.plan.layout.y.size else 1)
+    return all(
+        now >= _UNDER_WAY and _LEAST_DECAY * (2 * then - now) <= then * now
+        for then, now in [(exponent(step / 2, block), exponent(step, block)) for block in blocks]
+    )
 
 
 def touches_boundary(model: Model, answer: Vector) -> bool:

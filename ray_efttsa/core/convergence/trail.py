@@ -12,6 +12,7 @@ from ray_efttsa.core.packing import State
 BATCHES_PER_DOUBLING = 16
 _KEPT = 2 * BATCHES_PER_DOUBLING
 _WIDTH = 127  # a prime, so that the rows of a matrix do not line up
+_LEAST_SHARE = 1e-3  # of the weight so far: the mean of a lighter batch drowns in rounding
 _ENTRIES_PER_ROUND, _MOST_ROUNDS = 4000, 8  # a large model's batches last several rounds
 
 
@@ -86,7 +87,7 @@ class Trail:
             weight = mark.weight - self.marks[-1].weight
             if not model.average.spread.count:  # the average has restarted since the last mark
                 before, weight = [0 * part for part in total], mark.weight
-            if weight > 0:
+            if weight > _LEAST_SHARE * mark.weight:
                 mean = [(new - old) / weight for new, old in zip(total, before, strict=True)]
             self._total = total
             model.average.mark(model.plan.layout.x.size)
