@@ -25,10 +25,10 @@ TASKS = {
         "Find wrong labels by learning a weight per row", 3_000, "tasks.hyperclean:hyperclean"
     ),
     "regularize": Task(
-        "Tune one penalty per feature for logistic regression", 5_000, "tasks.regularize:regularize"
+        "Tune one penalty per feature for logistic regression", 10_000, "tasks.regularize:regularize"
     ),
     "portfolio": Task(
-        "Mean-variance weights from prices or returns", 5_000, "tasks.portfolio:portfolio"
+        "Mean-variance weights from prices or returns", 10_000, "tasks.portfolio:portfolio"
     ),
     "baird": Task("Baird's counterexample, where TD(0) diverges", 10_000, "gradient_td:baird"),
     "boyan": Task("Boyan's chain, with known value weights", 20_000, "gradient_td:boyan"),

@@ -1,7 +1,7 @@
 """Data hyper-cleaning: learn a weight per training row, so that the model fits trusted rows.
 
 inner:  G(x, θ) = mean over training rows of σ(xᵢ)·CEᵢ(θ) + penalty·‖θ‖²
-outer:  F(θ)    = mean over trusted rows of CE(θ)
+outer:  F(x, θ) = mean over trusted rows of CE(θ) + PULL·mean(x²)/2
 """
 
 import warnings
@@ -21,7 +21,8 @@ from ray_efttsa.problems.tasks.shards import Shard
 from ray_efttsa.problems.tasks.softmax import Softmax
 from ray_efttsa.problems.tasks.split import without_marks
 
-START = -2.0
+PULL = 0.03
+"""Without it the best x is infinite, and long runs overfit the trusted rows."""
 
 
 def hyperclean(
@@ -32,7 +33,7 @@ def hyperclean(
     test: str = "",
     corrupt: float | None = None,
     penalty: float = 0.002,
-    batch: int = 64,
+    batch: int = 128,
     data_seed: int = 0,
 ) -> Problem:
     """Find wrong labels. The table `suspicious_rows` ranks every row that is not trusted.
@@ -67,7 +68,7 @@ def hyperclean(
     report = _Report(rows, rows.classes != true_classes if corrupt else None, models)
     return bilevel_problem(
         models,
-        np.full(len(rows.train), START, np.float32),
+        np.zeros(len(rows.train), np.float32),
         np.zeros(rows.coefficients, np.float32),
         weights=[model.train.rows for model in models],
         metrics=report.metrics,
@@ -101,8 +102,10 @@ class WeightedRows(BilevelModel):
         np.multiply(weights, alignment, out=cross[self.own][span])
         return stacked[: len(y)], stacked[len(y) :], cross
 
-    def outer(self, x: Vector, y: Vector, rng: Generator) -> tuple[None, Vector]:
-        return None, self.softmax.gradient(y, self.trusted, rng)
+    def outer(self, x: Vector, y: Vector, rng: Generator) -> tuple[Vector, Vector]:
+        span, pull = self.train.block(rng), np.zeros(len(x), x.dtype)
+        np.multiply(x[self.own][span], PULL * self.train.scale, out=pull[self.own][span])
+        return pull, self.softmax.gradient(y, self.trusted, rng)
 
 
 def sigmoid(x: Vector) -> Vector:

@@ -23,9 +23,12 @@ class Shard:
         for array in [features.data, features.indices, features.indptr] if sparse else [features]:
             array.flags.writeable = False  # copies of an oracle then share the memory
 
-    def draw(self, rng: Generator) -> tuple[slice, Matrix, Vector]:
+    def block(self, rng: Generator) -> slice:
         block = int(rng.random() * self.blocks)
-        span = slice(block * self.rows // self.blocks, (block + 1) * self.rows // self.blocks)
+        return slice(block * self.rows // self.blocks, (block + 1) * self.rows // self.blocks)
+
+    def draw(self, rng: Generator) -> tuple[slice, Matrix, Vector]:
+        span = self.block(rng)
         return span, self.features[span], self.targets[span]
 
 

@@ -84,7 +84,8 @@ def test_the_derivatives_are_those_of_the_stated_losses():
         return (function(1e-4) - function(-1e-4)) / 2e-4
 
     gradient, hvp, cross = model.inner(x, y, v, rng)
-    outer = model.outer(x, y, rng)[1]
+    pull, outer = model.outer(x, y, rng)
+    np.testing.assert_allclose(pull, 0.03 * x / len(x))
     expected = [
         slope(lambda t: inner(x, y + t * dy)),
         slope(lambda s: slope(lambda t: inner(x, y + s * v + t * dy))),
