@@ -65,7 +65,7 @@ def solve(
         engine: "ray" or "sim"; `Ray(...)` and `Simulator(...)` carry options.
         tolerance: stop once the run shows convergence and each entry of x is known this closely.
         time_budget: stop after this many seconds, start-up aside.
-        callback: gets a `Snapshot` at each report, in this process. A true value stops the run.
+        callback: gets a `Snapshot` at each report, in this process. Returning True stops the run.
         out: a run folder. Without it nothing is written.
         resume: go on with the run in `out`, or start it if there is none.
         checkpoint_every: in seconds; by default 10, or more where checkpoints are costly.
@@ -87,6 +87,8 @@ def solve(
             require_positive(name, seconds)
     if callback is not None and not callable(callback):
         raise InputError(f"callback must be callable, not {type(callback).__name__}.")
+    if origin is not None and not isinstance(origin, Mapping):
+        raise InputError(f"origin must be a dict, not {type(origin).__name__}.")
 
     with _folder(out, resume) as folder:
         if steps is None:

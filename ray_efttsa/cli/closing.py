@@ -5,33 +5,34 @@ import shutil
 import sys
 import textwrap
 from pathlib import Path
-from typing import Any
 
 from ray_efttsa.cli.loading import ProblemSource
 from ray_efttsa.runs import files
 from ray_efttsa.runs.reader import Run
-from ray_efttsa.runs.wording import facts
+from ray_efttsa.runs.result import Result
+from ray_efttsa.runs.wording import brief, facts
 
 
-def closing_summary(run: Run, source: ProblemSource) -> str:
-    assert run.summary
-    summary: dict[str, Any] = run.summary | {"metrics": dict(run.summary["metrics"])}
-    headline = _headline(summary["metrics"]) + _distance(run)
-    width = max(shutil.get_terminal_size().columns, 60)
-    described = headline + facts(summary)
+def closing_summary(result: Result, run: Run, source: ProblemSource) -> str:
+    """Text is wrapped; paths and commands are not, so that they can be pasted."""
+    tables = (run.summary or {}).get("tables", [])
+    summary = result.summary() | {"metrics": dict(result.metrics)}
+    texts = _headline(summary["metrics"]) + ([] if tables else [("x", brief(result.x))])
+    texts += _distance(result) + facts(summary)
     paths = [("answer", str(run.path / files.ANSWER))]
-    paths += [("table", str(run.path / name)) for name in summary.get("tables", ())]
+    paths += [("table", str(run.path / name)) for name in tables]
     paths.append(("watch", tensorboard_command(run.path)))
-    if not summary["converged"]:
-        more = summary["steps"] >= run.settings["steps"]
-        extension = f" --steps {2 * run.settings['steps']}" if more else ""
+    if not result.converged:
+        steps = run.settings["steps"]
+        extension = f" --steps {2 * steps}" if result.steps >= steps else ""
         paths.append(("go on", resume_command(run.path, source) + extension))
 
-    indent = max(len(label) for label, _ in described + paths) + 4
+    width = max(shutil.get_terminal_size().columns, 60)
+    indent = max(len(label) for label, _ in texts + paths) + 4
     engine = "the simulator" if run.starts[-1]["engine"] == "Simulator" else "Ray"
     agents = run.settings["agents"]
     lines = [f"{source.name}: {agents} agent{'s' * (agents > 1)} on {engine}"]
-    for label, text in described:
+    for label, text in texts:
         first = f"  {label}".ljust(indent)
         lines += textwrap.wrap(text, width, initial_indent=first, subsequent_indent=" " * indent)
     return "\n".join(lines + [f"  {label}".ljust(indent) + text for label, text in paths])
@@ -54,17 +55,14 @@ def _argument(path: Path) -> str:
     return f"./{path}" if str(path).startswith("-") else str(path)
 
 
-def _headline(metrics: dict[str, float | None]) -> list[tuple[str, str]]:
+def _headline(metrics: dict[str, float]) -> list[tuple[str, str]]:
     """Takes the test error out of `metrics`, to stand beside the uncleaned model's."""
-    if metrics.get("test_error") is None:
+    if not {"test_error", "uncleaned_test_error"} <= metrics.keys():
         return []
-    text = f"{metrics.pop('test_error'):.1%}"
-    if metrics.get("uncleaned_test_error") is not None:
-        text += f" (uncleaned model: {metrics.pop('uncleaned_test_error'):.1%})"
-    return [("test error", text)]
+    cleaned, uncleaned = metrics.pop("test_error"), metrics.pop("uncleaned_test_error")
+    return [("test error", f"{cleaned:.1%} (uncleaned model: {uncleaned:.1%})")]
 
 
-def _distance(run: Run) -> list[tuple[str, str]]:
-    known = [name for name in "xy" if f"distance/{name}" in run.history]
-    parts = [f"{name} {run.history[f'distance/{name}'][-1]:.3g}" for name in known]
-    return [("off by", f"{', '.join(parts)} from the known solution")] if parts else []
+def _distance(result: Result) -> list[tuple[str, str]]:
+    distances = result.history.get("distance/x")
+    return [] if distances is None else [("distance", f"{distances[-1]:.3g} from the known x")]

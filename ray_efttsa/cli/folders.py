@@ -16,6 +16,7 @@ def output_folder(out: Path | None, label: str) -> Iterator[Path]:
     if out is not None:
         yield out
         return
+    had_runs = RUNS.exists()
     try:
         path = _claim(label)
     except OSError as error:
@@ -25,7 +26,8 @@ def output_folder(out: Path | None, label: str) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             path.rmdir()
-            RUNS.rmdir()
+            if not had_runs:
+                RUNS.rmdir()
 
 
 def _claim(label: str) -> Path:

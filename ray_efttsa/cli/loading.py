@@ -41,17 +41,22 @@ class ProblemSource:
                 f"The problem of {run.path} is not built in, and a run folder never chooses code "
                 f"to run. Name it after the folder: {origin.get('problem') or 'file.py:name'}"
             )
-        stored_data = Path(origin["data"]) if origin.get("data") else None
         source = cls(
             named or origin["problem"],
             origin.get("agents") if "problem" in origin else run.settings["agents"],
-            data or stored_data,
+            data or (Path(origin["data"]) if origin.get("data") else None),
             origin.get("target"),
             origin.get("options", {}),
         )
-        if stored_data and source.origin()["data_sha256"] != origin.get("data_sha256"):
-            raise InputError(f"{source.data} differs from the data of the run in {run.path}.")
+        source.check_against(run)
         return source
+
+    def check_against(self, run: Run) -> None:
+        """Refuses changes that a few samples from the oracles might not show."""
+        stored, given = run.origin or {}, self.origin()
+        for key, flag in ("data_sha256", "--data"), ("target", "--target"), ("options", "--option"):
+            if stored.get(key, given[key]) != given[key]:
+                raise InputError(f"{flag} differs from that of the run in {run.path}.")
 
     @property
     def steps(self) -> int | None:

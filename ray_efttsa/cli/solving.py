@@ -12,7 +12,7 @@ from ray_efttsa.cli.config import option_values
 from ray_efttsa.cli.folders import output_folder
 from ray_efttsa.cli.loading import ProblemSource
 from ray_efttsa.cli.specs import parse_compressor, parse_engine, parse_schedule, parse_timing
-from ray_efttsa.core.errors import ClusterError
+from ray_efttsa.core.errors import ClusterError, InputError
 from ray_efttsa.runs import files
 from ray_efttsa.runs.reader import open_run
 from ray_efttsa.solve import solve
@@ -67,13 +67,14 @@ def run(
 ) -> None:
     """Solve a problem, and write a run folder."""
     source = ProblemSource(problem, agents, data, target, option_values(context, option))
-    resumed = resume and out is not None and (out / files.SETTINGS).exists()
     if resume and out is None:
-        raise typer.BadParameter("it needs --out, the folder of the run.", param_hint="--resume")
-    if resumed and out:
-        ProblemSource.of_run(open_run(out), problem, data)  # refuses other data
+        raise InputError("--resume needs --out, the folder of the run.")
+    if resume and out and (out / files.SETTINGS).exists():
+        source.check_against(open_run(out))
+    elif steps is None:
+        steps = source.steps
     arguments = {
-        "steps": source.steps if steps is None and not resumed else steps,
+        "steps": steps,
         "agents": agents,
         "schedule": parse_schedule(schedule),
         "compressor": parse_compressor(compressor),
@@ -129,7 +130,7 @@ def _solve_and_tell(source: ProblemSource, out: Path | None, arguments: dict[str
     problem = source.build()
     with output_folder(out, source.label) as folder:
         try:
-            solve(problem, out=folder, origin=source.origin(), **arguments)
+            result = solve(problem, out=folder, origin=source.origin(), **arguments)
         except (KeyboardInterrupt, SystemExit, ClusterError, files.FolderError) as error:
             if (folder / files.SETTINGS).exists():
                 hint = f"To go on: {resume_command(folder, source)}"
@@ -137,4 +138,4 @@ def _solve_and_tell(source: ProblemSource, out: Path | None, arguments: dict[str
                 if not isinstance(error, Exception):
                     print(f"Interrupted. {hint}", file=sys.stderr)
             raise
-    print(closing_summary(open_run(folder), source))
+    print(closing_summary(result, open_run(folder), source))

@@ -75,8 +75,8 @@ def _one_compressor(spec: str) -> Compressor | None:
 
 
 def _by_count_or_share(kind: type[TopK | RandK]) -> Callable[..., Compressor]:
-    def make(amount=0.1):  # type: ignore[no-untyped-def]
-        return kind(amount) if isinstance(amount, int) else kind(fraction=amount)
+    def make(amount: float = 0.1) -> Compressor:
+        return kind(amount) if isinstance(amount, int) and amount else kind(fraction=amount)
 
     return make
 

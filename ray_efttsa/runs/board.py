@@ -91,6 +91,6 @@ def _hparams(stored: Mapping[str, Any]) -> dict[str, Any]:
     named = {"problem": stored["problem"]["name"], "engine": stored["starts"][0]["engine"]}
     settings = {name: one for name, one in stored["settings"].items() if name != "record_every"}
     return named | {
-        name: value if isinstance(value, int) and value < 2**53 else as_text(value)
+        name: value if isinstance(value, int | float) and value < 2**53 else as_text(value)
         for name, value in settings.items()
     }

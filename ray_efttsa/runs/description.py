@@ -24,9 +24,9 @@ ADJUSTABLE = ("steps", "tolerance", "record_every")
 _DEEPEST = 6
 
 
-def built_in(base: type) -> dict[str, Any]:
+def built_in(base: Any) -> dict[str, Any]:
     """This package's own usable subclasses of `base`, by name."""
-    found = {}
+    found: dict[str, Any] = {}
     for kind in base.__subclasses__():
         if kind.__module__.startswith("ray_efttsa.core."):
             found |= built_in(kind)
@@ -57,7 +57,7 @@ def describe(value: Any, depth: int = 0) -> Any:
         return [inner(one) for one in value]
     if inspect.isfunction(value):
         numbers = [one for one in value.__code__.co_consts if isinstance(one, int | float)]
-        captured = inspect.getclosurevars(value).nonlocals.values()
+        captured = [cell.cell_contents for cell in value.__closure__ or ()]
         numbers += [one for one in captured if isinstance(one, int | float)]
         return {"custom": value.__name__, "numbers": inner(numbers)}
     kind = type(value)

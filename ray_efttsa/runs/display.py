@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
+from time import monotonic
 from types import FrameType
 from typing import Self
 
@@ -11,6 +12,7 @@ from ray_efttsa.core.errors import RunWarning
 from ray_efttsa.core.reports import Status
 
 _PACKAGE = Path(__file__).parents[1]
+_REPEAT_SECONDS = 120.0
 
 
 def warn(text: str) -> None:
@@ -26,7 +28,7 @@ class Display:
     """Silent, but for notable waits."""
 
     def __init__(self) -> None:
-        self._heard: str | None = None
+        self._quiet_until: dict[str, float] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -35,9 +37,9 @@ class Display:
         pass
 
     def wait(self, status: Status) -> None:
-        if status.notable and status.text != self._heard:
-            self._heard = status.text
+        if status.notable and monotonic() >= self._quiet_until.get(status.text, 0):
+            self._quiet_until[status.text] = monotonic() + _REPEAT_SECONDS
             print(status.text, file=sys.stderr, flush=True)
 
     def advance(self, step: float, metrics: Mapping[str, float], stopping: str | None) -> None:
-        self._heard = None
+        pass

@@ -19,7 +19,7 @@ Callback: TypeAlias = Callable[[Snapshot], Any]
 Stream: TypeAlias = Generator[News | Recovery | Status, None, None]
 
 _CHECKPOINT_SECONDS = 10.0
-_CHECKPOINT_SHARE = 0.02
+_CHECKPOINT_SHARE = 0.025  # at most: the cost as measured includes the wait in queues
 
 
 class CheckpointClock:
@@ -116,8 +116,7 @@ class Driver:
                 self._stop_for(recorder.failure)
             if self._callback and not self._reason:
                 self._call_back(self._callback, snapshot)
-        if self._folder:
-            self._folder.add_news(news)
+        recorder.keep(news)
         if news.checkpoint:
             self._clock.saved(arrived)
         self._display.advance(news.step, recorder.metrics, stopping=self._reason)
@@ -130,10 +129,12 @@ class Driver:
 
     def _call_back(self, callback: Callback, snapshot: Snapshot) -> None:
         try:
-            if callback(snapshot):
+            verdict = callback(snapshot)
+            # Only True stops the run, so that `lambda now: file.write(...)` does not.
+            if (verdict.item() if getattr(verdict, "shape", None) == () else verdict) is True:
                 self._reason = "callback"
         except BaseException as error:
-            if self._interrupts.received:  # the second signal, which must not wait
+            if self._interrupts.delivered:  # a second signal, which must not wait
                 raise
             self._stop_for(error)
 
@@ -143,6 +144,8 @@ class Driver:
 
     def _go_back(self, recovery: Recovery) -> None:
         self._recorder.go_back(recovery)
+        self._interrupts.patient = False  # there is nothing to save until the run steps again
+        self._interrupts.deliver()
         self._stop_sent = False  # the requests went down with the coordinator
         self._clock.restart()
         step = self._recorder.recoveries[-1]["step"]

@@ -96,11 +96,17 @@ class RunFolder:
             "problem": describe_problem(problem),
             "settings": settings,
             "origin": origin or (earlier and earlier.origin),
-            "starts": [*(earlier.starts if earlier and self.saved else []), start],
+            "starts": [*self._starts_that_stand(), start],
         }
         if not earlier:
             with self._reporting():
                 files.write_json(self.path / files.SETTINGS, self._stored)
+
+    def _starts_that_stand(self) -> list[dict[str, Any]]:
+        if not (self.earlier and self.saved):
+            return []
+        first, *later = self.earlier.starts
+        return [first, *(one for one in later if one["trace_length"] < self.saved.trace_length)]
 
     def _load(self, steps: int) -> None:
         saved = self._checkpoints.read_newest()

@@ -2,6 +2,7 @@
 
 import json
 import math
+from array import array
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
@@ -45,15 +46,21 @@ class ThinnedHistory:
 
 def columns(rows: Iterable[Row]) -> dict[str, Vector]:
     """One entry per step in every column, NaN where a scalar was not recorded."""
-    merged: dict[float, Row] = {}
+    found = {"step": array("d"), "seconds": array("d")}
+    steps = found["step"]
     for row in rows:
-        merged[row["step"]] = merged.get(row["step"], {}) | row
-    names = dict.fromkeys(["step", "seconds", *(name for row in merged.values() for name in row)])
-    return {name: np.array([row.get(name) for row in merged.values()], float) for name in names}
+        if not steps or steps[-1] != row["step"]:  # a final report may repeat its step
+            for column in found.values():
+                column.append(math.nan)
+        for name, value in row.items():
+            if name not in found:
+                found[name] = array("d", [math.nan]) * len(steps)
+            found[name][-1] = value
+    return {name: np.array(column) for name, column in found.items()}
 
 
 def encode_row(row: Row) -> bytes:
-    finite = {name: value if math.isfinite(value) else None for name, value in row.items()}
+    finite = {name: float(value) if math.isfinite(value) else None for name, value in row.items()}
     return json.dumps(finite).encode() + b"\n"
 
 

@@ -16,7 +16,7 @@ class Interrupts:
     """
 
     def __init__(self) -> None:
-        self.patient = False
+        self.patient = self.delivered = False
         self.received: int | None = None
         self._previous: dict[int, Any] = {}
         self._timer: threading.Timer | None = None
@@ -37,6 +37,7 @@ class Interrupts:
     def _handle(self, number: int, frame: FrameType | None) -> None:
         first, self.received = self.received is None, number
         if not (first and self.patient):
+            self.delivered = False
             self.deliver(frame)
             return
         self._timer = threading.Timer(GRACE_SECONDS, os.kill, (os.getpid(), number))
@@ -45,8 +46,9 @@ class Interrupts:
 
     def deliver(self, frame: FrameType | None = None) -> None:
         """Does what the signal would have done, but ends by an exception, so that Ray stops too."""
-        if self.received is None:
+        if self.received is None or self.delivered:
             return
+        self.delivered = True
         handler = self._previous[self.received]
         if not callable(handler):
             raise SystemExit(128 + self.received)

@@ -1,5 +1,6 @@
 """The live progress bar."""
 
+import sys
 from collections.abc import Mapping
 from itertools import islice
 from typing import Self
@@ -17,6 +18,7 @@ class ProgressBar(Display):
 
     def __init__(self, name: str, steps: int) -> None:
         super().__init__()
+        self._step = 0.0
         console = Console(stderr=True)
         self._progress = Progress(
             TextColumn("{task.description}", style="bold", markup=False),
@@ -27,7 +29,7 @@ class ProgressBar(Display):
             console=console,
             transient=True,
             refresh_per_second=5,
-            redirect_stdout=False,
+            redirect_stdout=sys.stdout.isatty(),
             disable=not (console.is_terminal or console.is_jupyter),
         )
         self._task = self._progress.add_task(name, total=steps, note="starting")
@@ -45,6 +47,9 @@ class ProgressBar(Display):
         self._progress.update(self._task, note=status.text)
 
     def advance(self, step: float, metrics: Mapping[str, float], stopping: str | None) -> None:
-        super().advance(step, metrics, stopping)
-        note = f"stopping: {stopping}" if stopping else number(dict(islice(metrics.items(), 1)))
-        self._progress.update(self._task, completed=step, note=note)
+        if stopping:
+            self._progress.update(self._task, completed=step, note=f"stopping: {stopping}")
+        elif step != self._step:  # else the reason for a wait stays up
+            note = number(dict(islice(metrics.items(), 1)))
+            self._progress.update(self._task, completed=step, note=note)
+        self._step = step

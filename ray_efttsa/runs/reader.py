@@ -10,8 +10,10 @@ import numpy as np
 from ray_efttsa.core.errors import InputError
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.problem import Problem
+from ray_efttsa.core.reports import Checkpoint
 from ray_efttsa.core.trace import TRACE_ROW
 from ray_efttsa.runs import description, files
+from ray_efttsa.runs.checkpoints import CheckpointFiles
 from ray_efttsa.runs.history import columns, read_rows
 
 if TYPE_CHECKING:
@@ -71,6 +73,12 @@ class Run:
                 return dict(arrays)
         except (ValueError, EOFError, zipfile.BadZipFile) as error:
             raise InputError(f"{path} is damaged: {error}") from None
+
+    @cached_property
+    def checkpoint(self) -> Checkpoint | None:
+        """The newest that is whole."""
+        saved = CheckpointFiles(self.path / files.CHECKPOINTS).read_newest()
+        return saved.checkpoint if saved else None
 
     def arguments(self, **again: Any) -> dict[str, Any]:
         """The keywords for `solve`. Pass a schedule, compressor or timing of your own `again`."""

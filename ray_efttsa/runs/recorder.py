@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ray_efttsa.core.problem import Problem
-from ray_efttsa.core.reports import Checkpoint, Recovery, Report
+from ray_efttsa.core.reports import News, Recovery, Report
 from ray_efttsa.runs.history import Row, ThinnedHistory
 from ray_efttsa.runs.snapshot import Snapshot
 from ray_efttsa.runs.wording import mean_staleness
@@ -32,6 +32,7 @@ class Recorder:
         self.failure: BaseException | None = None
         """What the problem's metrics raised. They are not called again."""
         self._metrics_due = 0.0
+        self._at_checkpoint: Snapshot | None = None
         if folder:
             self.recoveries = folder.recoveries
             for row in folder.earlier_rows():
@@ -53,8 +54,15 @@ class Recorder:
             self.folder.add_row(row, report.staleness)
         return snapshot
 
+    def keep(self, news: News) -> None:
+        """The trace and the checkpoint, once the reports of that news are recorded."""
+        if self.folder:
+            self.folder.add_news(news)
+        if news.checkpoint:
+            self._at_checkpoint = self.latest
+
     def go_back(self, recovery: Recovery) -> None:
-        checkpoint: Checkpoint | None = recovery.checkpoint
+        checkpoint = recovery.checkpoint
         self.history.cut(checkpoint.step if checkpoint else -1)
         self.recoveries.append(
             {
@@ -63,6 +71,9 @@ class Recorder:
                 "redone_steps": recovery.redone_steps,
             }
         )
+        self.latest = self._at_checkpoint if checkpoint else None
+        if self.latest:
+            self.latest.recoveries = list(self.recoveries)
         if self.folder:
             self.folder.go_back(checkpoint)
 

@@ -8,12 +8,13 @@ import numpy as np
 
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.meters import Traffic
-from ray_efttsa.runs.wording import facts
+from ray_efttsa.runs.wording import brief, facts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_ARRAYS = ("x", "y", "last_x", "last_y", "interval", "history", "folder")
+_NOT_IN_SUMMARY = ("x", "y", "last_x", "last_y", "history", "folder")
+_MOST_BOUNDS_IN_SUMMARY = 1000
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -51,9 +52,12 @@ class Result:
 
     def summary(self) -> dict[str, Any]:
         """All but the vectors and the history, as in summary.json."""
-        names = [field.name for field in fields(self) if field.name not in _ARRAYS]
-        plain = {"staleness": self.staleness.tolist(), "traffic": dict(vars(self.traffic))}
-        return {name: getattr(self, name) for name in names} | plain
+        names = [field.name for field in fields(self) if field.name not in _NOT_IN_SUMMARY]
+        return {name: getattr(self, name) for name in names} | {
+            "interval": self.interval and _bounds(*map(_flat, self.interval)),
+            "staleness": self.staleness.tolist(),
+            "traffic": dict(vars(self.traffic)),
+        }
 
     def plot(self, path: str | Path | None = None) -> "Figure":
         """The error or the residuals against steps, and the staleness; saved, if given a path."""
@@ -62,7 +66,7 @@ class Result:
         return plot_run(self.history, self.staleness, path)
 
     def __repr__(self) -> str:
-        lines = [("x", _brief(self.x))] + ([] if self.y is None else [("y", _brief(self.y))])
+        lines = [("x", brief(self.x))] + ([] if self.y is None else [("y", brief(self.y))])
         lines += facts(self.summary())
         if self.folder:
             lines.append(("folder", str(self.folder)))
@@ -70,13 +74,13 @@ class Result:
         return "\n".join(["Result", *(f"  {label:<{width}}  {text}" for label, text in lines)])
 
 
-def _brief(value: Any) -> str:
-    if isinstance(value, dict):
-        shown = [f"{key}: {_brief(value[key])}" for key in list(value)[:4]]
-        return "{" + ", ".join(shown + ["..."] * (len(value) > 4)) + "}"
-    if isinstance(value, np.ndarray | np.generic):
-        text = np.array2string(np.ravel(value), 200, 4, threshold=6, edgeitems=2)
-        if value.ndim == 0:
-            return text.strip("[]")
-        return text if value.ndim == 1 and value.size <= 6 else f"{text} of shape {value.shape}"
-    return type(value).__name__
+def _flat(value: Any) -> Vector:
+    parts = map(_flat, value.values()) if isinstance(value, dict) else [np.ravel(value)]
+    return np.concatenate(list(parts))
+
+
+def _bounds(lower: Vector, upper: Vector) -> dict[str, Any]:
+    bounds: dict[str, Any] = {"largest_half_width": float(np.max(upper - lower)) / 2}
+    if lower.size <= _MOST_BOUNDS_IN_SUMMARY:
+        bounds |= {"lower": lower.tolist(), "upper": upper.tolist()}
+    return bounds

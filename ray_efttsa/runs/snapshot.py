@@ -75,7 +75,8 @@ class Snapshot:
 
     def result(self, stop_reason: str) -> Result:
         values = {field.name: getattr(self, field.name) for field in fields(Result)}
-        return Result(**values | {"stop_reason": stop_reason})
+        values["stop_reason"] = stop_reason
+        return Result(**values)
 
     def __repr__(self) -> str:
         return f"<Snapshot at step {self.steps:g}>"

@@ -11,9 +11,10 @@ def facts(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
     lines = [
         ("stop reason", summary["stop_reason"]),
         ("steps", f"{summary['steps']:,.0f} in {number(summary['seconds'])} s"),
+        ("converged", "yes" if summary["converged"] else f"no. {summary['diagnosis']}"),
     ]
-    if summary["diagnosis"]:
-        lines.append(("diagnosis", summary["diagnosis"]))
+    if interval := summary["interval"]:
+        lines.append(("95% interval", f"±{interval['largest_half_width']:.2g} at the widest in x"))
     lines += [(name, number(value)) for name, value in summary["metrics"].items()]
     if summary["schedule"]:
         lines.append(("schedule", number(summary["schedule"])))
@@ -25,6 +26,21 @@ def facts(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
         redone = sum(recovery["redone_steps"] for recovery in recoveries)
         lines.append(("recoveries", f"{len(recoveries)}, with {redone:,.0f} steps redone"))
     return lines
+
+
+def brief(value: Any) -> str:
+    """An x or a y on one line."""
+    if isinstance(value, Mapping):
+        shown = [f"{key}: {brief(value[key])}" for key in list(value)[:4]]
+        return "{" + ", ".join(shown + ["..."] * (len(value) > 4)) + "}"
+    if not isinstance(value, np.ndarray | np.generic | float):
+        return type(value).__name__
+    flat = np.ravel(value)
+    if np.ndim(value) == 0:
+        return number(flat.item())
+    if np.ndim(value) == 1 and flat.size <= 8:
+        return number(flat.tolist())
+    return f"{number([*flat[:4].tolist(), '...'])} of shape {np.shape(value)}"
 
 
 def mean_staleness(counts: list[int]) -> float:
