@@ -90,7 +90,7 @@ class CoordinatorActor(_Actor):
             else calls_link.CallsLink(plan.layout.dtype, incarnation)
         )
         self._loop = RoundLoop(Coordinator(plan, start), self._link)
-        self._heard: dict[int, tuple[int, float]] = {}  # each busy agent's task, and since when
+        self._heard: dict[int, tuple[int, float]] = {}  # each busy agent's task and silence
         try:
             self._link.attach(agents)
             self._loop.start(agents, saved, recoverable=True)
@@ -98,7 +98,7 @@ class CoordinatorActor(_Actor):
             self._lost = loss.args
 
     def advance(self, requests: list[Event], joining: dict[int, Any], attentive: bool) -> Slice:
-        coordinator = self._loop.coordinator
+        coordinator, began = self._loop.coordinator, monotonic()
         try:
             if not self._lost:
                 if joining:
@@ -107,7 +107,8 @@ class CoordinatorActor(_Actor):
                     coordinator.request(Event.JOIN, agent)
                 for event in requests:
                     coordinator.request(event)
-                return Slice(self._loop.advance(attentive), self._silences(), None)
+                news = self._loop.advance(attentive)
+                return Slice(news, self._silences(monotonic() - began), None)
         except AgentLost as loss:
             self._lost = loss.args
         return Slice(coordinator.take_news(), {}, self._lost)
@@ -115,10 +116,11 @@ class CoordinatorActor(_Actor):
     def pulse(self, agent: int) -> None:
         self._heard.pop(agent, None)
 
-    def _silences(self) -> dict[int, float]:
-        now, before = monotonic(), self._heard
+    def _silences(self, seconds: float) -> dict[int, float]:
+        """Only time spent listening counts: not a slow callback's, nor a suspended program's."""
+        before, seconds = self._heard, min(seconds, 1.0)
         self._heard = {
-            agent: before[agent] if before.get(agent, (-1,))[0] == task else (task, now)
+            agent: (task, before[agent][1] + seconds if before.get(agent, (-1,))[0] == task else 0)
             for agent, task in self._loop.coordinator.awaited.items()
         }
-        return {agent: now - since for agent, (_, since) in self._heard.items()}
+        return {agent: silence for agent, (_, silence) in self._heard.items()}

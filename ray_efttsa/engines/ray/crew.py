@@ -5,15 +5,17 @@ from time import monotonic
 from typing import Any
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
 from ray_efttsa.engines.base import Job
 from ray_efttsa.engines.ray.actors import AgentActor, CoordinatorActor
+from ray_efttsa.engines.ray.causes import explain
+from ray_efttsa.engines.ray.imports import gather_code
 from ray_efttsa.engines.ray.options import Ray
-from ray_efttsa.engines.ray.placement import place
-from ray_efttsa.engines.ray.shipping import Code
+from ray_efttsa.engines.ray.placement import Placement
 
 COORDINATOR = -1
+_INQUEST_SECONDS = 5.0
 
 
 class ActorLost(Exception):
@@ -28,7 +30,7 @@ def fetch(call: Any, member: int) -> Any:
         error.cause.add_note(error.traceback_str)
         raise error.cause from None
     except RayError as error:
-        raise ActorLost(member, str(error)) from None
+        raise ActorLost(member, explain(error)) from None
 
 
 @dataclass
@@ -37,8 +39,12 @@ class Member:
 
     actor: Any
     pending: dict[str, Any]
+    node: str | None  # until it is settled, the node that it was sent to, if any
     since: float = field(default_factory=monotonic)
-    node: str | None = None
+
+    @property
+    def placed(self) -> bool:
+        return "settle" not in self.pending
 
 
 class Crew:
@@ -46,35 +52,46 @@ class Crew:
 
     def __init__(self, job: Job, options: Ray) -> None:
         self._job, self._options = job, options
-        self.placement = place(options, job.plan.agents)
+        self.placement = Placement(options, job.plan.agents)
         self.members: dict[int, Member] = {}
         self.incarnation = 0
-        self._code = ray.put(Code.gather())
+        self._code = ray.put(gather_code([job.frozen_plan, *job.oracles]))
         self._shared_oracle = None if job.plan.sharded else ray.put(job.oracles[0])
 
     def muster(self, pulse_every: float) -> None:
         """Creates the missing actors, and binds every agent to the new coordinator."""
         self.incarnation += 1
-        self._create(COORDINATOR, CoordinatorActor, self.placement.coordinator)
+        self._pulse_every = pulse_every
+        self._create(COORDINATOR, CoordinatorActor, self.placement.coordinator())
         for index in range(self._job.plan.agents):
-            if index not in self.members:
-                member = self._create(index, AgentActor, self.placement.agent)
-                oracle = self._shared_oracle or self._job.oracles[index]
-                member.pending["load"] = member.actor.load.remote(
-                    index, self._job.frozen_plan, oracle
-                )
-            member = self.members[index]
-            member.pending["enlist"] = member.actor.enlist.remote(
-                self.members[COORDINATOR].actor, self.incarnation, pulse_every
-            )
-            if len(member.pending) == 1:
-                member.since = monotonic()
+            if index in self.members:
+                self._enlist(index)
+            else:
+                self.replace(index)
+
+    def replace(self, index: int, share: bool = False) -> None:
+        """A new agent on the same shard. With `share`, it does without a CPU of its own."""
+        self.dismiss(index)
+        taken = [member.node for other, member in self.members.items() if other != COORDINATOR]
+        member = self._create(index, AgentActor, self.placement.agent(taken, share))
+        oracle = self._shared_oracle or self._job.oracles[index]
+        member.pending["load"] = member.actor.load.remote(index, self._job.frozen_plan, oracle)
+        self._enlist(index)
 
     def _create(self, index: int, kind: Any, demands: dict[str, Any]) -> Member:
         actor = kind.options(**demands).remote()
         settled = actor.settle.remote(self._code, self._options.threads)
-        self.members[index] = Member(actor, {"settle": settled})
+        sent_to = getattr(demands["scheduling_strategy"], "node_id", None)
+        self.members[index] = Member(actor, {"settle": settled}, sent_to)
         return self.members[index]
+
+    def _enlist(self, index: int) -> None:
+        member = self.members[index]
+        member.pending["enlist"] = member.actor.enlist.remote(
+            self.members[COORDINATOR].actor, self.incarnation, self._pulse_every
+        )
+        if len(member.pending) == 1:
+            member.since = monotonic()
 
     def poll(self, timeout: float) -> None:
         """Notes the preparations that have finished."""
@@ -89,10 +106,20 @@ class Crew:
             index, purpose = calls[call]
             member, result = self.members[index], fetch(call, index)
             del member.pending[purpose]
-            member.node, member.since = member.node or result, monotonic()
+            member.node, member.since = result or member.node, monotonic()
 
     def ready(self) -> set[int]:
         return {index for index, member in self.members.items() if not member.pending}
+
+    def cause_of_loss(self, index: int, symptom: str) -> str:
+        """A link sees only that an agent is gone. Ray may know why."""
+        try:
+            ray.get(self.members[index].actor.__ray_ready__.remote(), timeout=_INQUEST_SECONDS)
+        except GetTimeoutError:
+            pass
+        except RayError as error:
+            return explain(error)
+        return explain(symptom)
 
     def dismiss(self, *indices: int) -> None:
         for index in indices:

@@ -31,8 +31,8 @@ class Supervisor:
         self._deadline = options.deadline or _DEFAULT_DEADLINE
         self._step = self._failed_at = job.saved.step if job.saved else 0.0
         self._failures: Counter[int] = Counter()
-        self._unmet: set[Event] = set()  # requests that a new coordinator must be given again
         self._attached: set[int] = set()
+        self._sharing: set[int] = set()  # the agents that do without a CPU of their own
 
     def run(self) -> Generator[News | Recovery | Status, None, None]:
         try:
@@ -57,18 +57,41 @@ class Supervisor:
         began = monotonic()
         while not (needed <= crew.ready() and len(crew.ready()) > 1):
             late = (needed - crew.ready()) or set(crew.members) - crew.ready()
-            self._check_patience(late)
-            unplaced = {index for index in late if "settle" in crew.members[index].pending}
+            unplaced = {index for index in late if not crew.members[index].placed}
+            if unplaced and crew.placement.has_stopped_growing():
+                self._make_do(unplaced - {COORDINATOR})
             text = f"a place for {self._name(unplaced)}" if unplaced else self._name(late)
             yield Status(f"Waiting for {text}", monotonic() - began > _NOTABLE_SECONDS)
-            crew.poll(SLICE_SECONDS)
+            yield from self._prepare(SLICE_SECONDS, late)
 
-    def _check_patience(self, late: set[int]) -> None:
+    def _make_do(self, unplaced: set[int]) -> None:
+        """The cluster is as large as it gets."""
+        placement = self._crew.placement
+        if not self._failures:  # or else there has been room, and a node may yet come back
+            placement.require_room()
+        if placement.is_short_of_cpus():
+            for index in unplaced - self._sharing:
+                self._crew.replace(index, share=True)
+            self._sharing |= unplaced
+
+    def _prepare(self, timeout: float, late: Iterable[int] = ()) -> Iterator[Status]:
+        """An agent that has not joined this coordinator is replaced with no loss to the others."""
+        try:
+            self._check_patience(late)
+            self._crew.poll(timeout)
+        except ActorLost as loss:
+            index, cause = loss.args
+            if index == COORDINATOR:
+                raise
+            yield Status(self._count_failure(index, cause), notable=True)
+            self._crew.replace(index)
+
+    def _check_patience(self, late: Iterable[int]) -> None:
         """Loading a shard may take any time. Being placed, or finishing an old task, may not."""
         for index in sorted(late):
             member = self._crew.members[index]
             waited = monotonic() - member.since
-            if "settle" in member.pending and waited > self._options.wait:
+            if not member.placed and waited > self._options.wait:
                 raise ClusterError(
                     f"The cluster had no place for {self._name([index])} within {waited:.0f} s. "
                     "Add nodes, ask for less per agent, or raise Ray(wait=...)."
@@ -84,31 +107,26 @@ class Supervisor:
             job.frozen_plan, job.start, self._saved, agents, local, self._crew.incarnation
         )
         yield from self._await(opening)
-        requests = sorted(self._unmet)
         # With slices queued ahead, rounds go on while the driver records, but not without limit.
         slices: deque[Any] = deque()
         while True:
             while len(slices) < (2 if job.attentive else 3):
-                requests += self._requests()
-                self._unmet.update(requests)
-                joining = self._newly_ready()
+                requests, joining = self._requests(), self._newly_ready()
                 slices.append(coordinator.advance.remote(requests, joining, job.attentive))
-                requests = []
             latest: Slice = yield from self._await(slices.popleft())
             self._remember(latest.news)
             yield latest.news
             if latest.news.stop_reason or latest.news.error:
                 return
             if latest.lost:
-                raise ActorLost(*latest.lost)
+                raise ActorLost(latest.lost[0], self._crew.cause_of_loss(*latest.lost))
             yield from self._check_silences(latest.silences)
-            self._crew.poll(0)
+            yield from self._prepare(0)
 
     def _uses_local_link(self) -> bool:
-        together = len({member.node for member in self._crew.members.values()}) == 1
-        if self._options.link == "local" and not together:
-            raise ClusterError('link="local" needs every actor on one node. Use link="auto".')
-        return together and self._options.link != "calls"
+        """Under link="auto", an agent that is yet to be placed could land anywhere."""
+        nodes = {member.placed and member.node for member in self._crew.members.values()}
+        return self._options.link != "calls" and len(nodes) == 1
 
     def _newly_ready(self) -> dict[int, Any]:
         fresh = sorted(self._crew.ready() - self._attached)
@@ -128,7 +146,6 @@ class Supervisor:
         self._step = news.step
         if news.checkpoint:
             self._saved = news.checkpoint
-            self._unmet.discard(Event.CHECKPOINT)
             if news.checkpoint.step > self._failed_at:
                 self._failures.clear()
 
@@ -142,22 +159,27 @@ class Supervisor:
         if slow := [agent for agent, seconds in silences.items() if seconds > _NOTABLE_SECONDS]:
             yield Status(f"Waiting for an oracle call of {self._name(slow)}", notable=True)
 
-    def _give_up_on(self, index: int, cause: str) -> Recovery:
+    def _count_failure(self, index: int, cause: str) -> str:
         self._failures[index] += 1
         self._failed_at = max(self._failed_at, self._step)
-        where = f"{self._name([index])} at step {self._step:.0f}"
-        if self._failures[index] > self._options.max_restarts:
+        self._sharing.discard(index)
+        text = f"Lost {self._name([index])} at step {self._step:,.0f}: {cause}"
+        if (count := self._failures[index]) > self._options.max_restarts:
             raise ClusterError(
-                f"Lost {where}, after {self._options.max_restarts} restarts that brought the run "
-                f"no further: {cause}"
-            )
+                f"{text}. That makes {count} in a row with the run no further, and "
+                f"Ray(max_restarts=...) allows {count - 1}."
+            ) from None
+        return text
+
+    def _give_up_on(self, index: int, cause: str) -> Recovery:
+        text = self._count_failure(index, cause)
         # An agent that the checkpoint does not hold cannot be restored, so it starts anew.
         unsaved = self._attached - set(self._saved.agents if self._saved else ())
         self._crew.dismiss(index, COORDINATOR, *unsaved)
         self._attached = set()
         back_at = self._saved.step if self._saved else 0.0
         redone, self._step = self._step - back_at, back_at
-        return Recovery(self._saved, f"Lost {where}: {cause}", redone)
+        return Recovery(self._saved, text, redone)
 
     def _name(self, members: Iterable[int]) -> str:
         agents = sorted(set(members) - {COORDINATOR})

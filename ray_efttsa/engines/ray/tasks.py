@@ -9,7 +9,9 @@ from ray_efttsa.core.copying import Frozen, freeze
 from ray_efttsa.core.errors import ClusterError
 from ray_efttsa.engines.ray.actors import prepare_process
 from ray_efttsa.engines.ray.crew import ActorLost, fetch
+from ray_efttsa.engines.ray.imports import gather_code
 from ray_efttsa.engines.ray.options import Ray
+from ray_efttsa.engines.ray.placement import Placement
 from ray_efttsa.engines.ray.shipping import Code
 from ray_efttsa.engines.ray.startup import connect
 
@@ -32,21 +34,20 @@ def run_in_parallel(
     if not frozen_items:
         return
     connect(engine.address)
-    code, shared = ray.put(Code.gather()), ray.put(frozen_function)
-    task = _call.options(
-        num_cpus=1 if engine.cpus is None else engine.cpus,
-        num_gpus=engine.gpus,
-        resources=dict(engine.resources),
-    )
+    placement = Placement(engine, 1, cpus=1)
+    code = ray.put(gather_code([frozen_function, *frozen_items]))
+    shared, task = ray.put(frozen_function), _call.options(**placement.agent())
     calls = {
         task.remote(code, engine.threads, shared, item): index
         for index, item in enumerate(frozen_items)
     }
     try:
         while calls:
-            (call,), _ = ray.wait(list(calls))
-            index = calls.pop(call)
-            yield index, fetch(call, index)
+            for call in ray.wait(list(calls), timeout=1)[0]:
+                index = calls.pop(call)
+                yield index, fetch(call, index)
+            if placement.has_stopped_growing():
+                placement.require_room()
     except ActorLost as loss:
         raise ClusterError("Run {} lost its worker: {}".format(*loss.args)) from None
     finally:
