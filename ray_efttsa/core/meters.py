@@ -35,11 +35,17 @@ class Meters:
     beta_mass: float = 0.0
     staleness: list[int] = field(default_factory=list)
     notes: dict[int, bytes] = field(default_factory=dict)  # the latest of each agent
+    moments: dict[int, list[float]] = field(default_factory=dict)  # likewise, where observed
 
     def count_staleness(self, staleness: int, updates: int) -> None:
         if staleness >= len(self.staleness):
             self.staleness += [0] * (staleness + 1 - len(self.staleness))
         self.staleness[staleness] += updates
+
+    def latest_moments(self, agent: int, moments: tuple[float, ...]) -> list[list[float]]:
+        """Every agent's, so that no step size depends on whose update came last."""
+        self.moments[agent] = list(moments)
+        return list(self.moments.values())
 
     def mean_notes(self) -> dict[str, float]:
         columns: dict[str, list[float]] = {}

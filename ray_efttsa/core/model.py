@@ -95,8 +95,10 @@ class Model:
         self.absorbed += count * len(updates)
         self._measure(task, updates, share)
         if self._observes:
-            columns = zip(*[update.moments for update in updates], strict=True)
-            moments = tuple([sum(column) / len(updates) for column in columns])
+            rows: Sequence[Sequence[float]] = [update.moments for update in updates]
+            if plan.sharded and share < 1:
+                rows = self.meters.latest_moments(updates[0].agent, updates[0].moments)
+            moments = tuple([sum(column) / len(rows) for column in zip(*rows, strict=True)])
             self.schedule.observe(count * len(updates), moments)
         return change
 

@@ -73,7 +73,9 @@ class Plan:
 
         self.sharded = self.agents > 1 and problem.shards is not None
         self.balances_speeds = self.sharded and self.asynchronous and not settings.literal
-        self.corrects_drift = self.sharded and self.local_steps > 1 and not settings.literal
+        # Between an agent's asynchronous turns, z drifts just as it does between local steps.
+        drifts = self.local_steps > 1 or self.asynchronous
+        self.corrects_drift = self.sharded and drifts and not settings.literal
         self.broadcast_size = self.layout.size * (2 if self.corrects_drift else 1)
         """The entries in a task's point: z, and after it the drift tally."""
 

@@ -7,7 +7,6 @@ import numpy as np
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.model import Model
 from ray_efttsa.core.plan import Plan
-from ray_efttsa.core.timing import Async
 
 _LEAST_DECAY = 0.51  # bias is of the order of α and noise of 1/√k
 _UNDER_WAY = 0.25  # below this local exponent, the steps have been as good as constant
@@ -18,11 +17,7 @@ def moves_the_root(plan: Plan) -> bool:
     """Whether the settings are those of a baseline that may settle on another point."""
     if plan.codec and not plan.settings.error_feedback:
         return True
-    if not plan.sharded:
-        return False
-    if isinstance(plan.timing, Async) and plan.timing.rule:
-        return True
-    return plan.settings.literal and (plan.asynchronous or plan.local_steps > 1)
+    return plan.sharded and plan.settings.literal and (plan.asynchronous or plan.local_steps > 1)
 
 
 def steps_vanish(model: Model) -> bool:

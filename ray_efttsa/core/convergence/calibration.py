@@ -13,6 +13,7 @@ from ray_efttsa.core.layout import Vector
 
 MOST_BATCHES = 48
 _DRAWS = 8000
+_CAUTION = 0.45  # by chance, one entry's roughness is this much too high, in its log, once in ten
 _FORGETTINGS = np.geomspace(2, 2048, 11)  # candidates for λ·Σα over the batches fitted
 
 
@@ -34,7 +35,7 @@ def covariance(edges: Vector, rate: float) -> Vector:
 
 
 def forgetting_rate(means: Vector, edges: Vector) -> float:
-    """The λ at which batch means are as rough as these (by von Neumann's ratio)."""
+    """A cautious estimate of the λ that makes batch means as rough (von Neumann) as these."""
     steps = np.diff(edges[:, 0])
     identity, scale = np.eye(len(steps)), np.sqrt(steps)[:, None]
     centre = scale * (identity - steps / steps.sum())
@@ -42,6 +43,9 @@ def forgetting_rate(means: Vector, edges: Vector) -> float:
     moves, spreads = (np.square(form @ means).sum(axis=0) for form in (difference, centre))
     # Slow entries may be the large ones, or small and many.
     roughness = min(moves.sum() / spreads.sum(), np.mean(moves / spreads))
+    scaled = difference @ means / np.sqrt(moves)
+    independent = len(moves) ** 2 / np.square(scaled @ scaled.T).sum()  # entries, in effect
+    roughness *= np.exp(-_CAUTION / np.sqrt(independent))
     rates = _FORGETTINGS / (edges[-1, 1] - edges[0, 1])
     expected = [
         np.vdot(difference @ matrix, difference) / np.vdot(centre @ matrix, centre)

@@ -15,7 +15,7 @@ _LEAST_BATCHES = 8
 # What may be left of a drift, and of the start in the average, as shares of the distance covered.
 _NEGLIGIBLE_DRIFT, _NEGLIGIBLE_LAG = 1e-3, 0.02
 _LAG_IN_JITTERS = 6.0
-_LEAST_FORGETTING = 12.0  # relaxation times within the average, for its spread to show its error
+_LEAST_FORGETTING = 11.0  # relaxation times within the average, for its spread to show its error
 _BATCHES_PER_CHECK, _CHECKS_TO_STOP, _FIRST_CHECK = 4, 3, 44
 
 
@@ -80,7 +80,7 @@ class Judge:
 
     def _rounding(self, means: Vector) -> float:
         """Movement below this may be rounding, in the iterates or in the totals' differences."""
-        precision = max(2 * float(np.finfo(self._model.point.dtype).eps), 1e-11)
+        precision = max(8 * float(np.finfo(self._model.point.dtype).eps), 1e-11)
         return precision * float(np.abs(means).max())
 
     def _motion(self, block: int, count: int) -> motion.Motion:

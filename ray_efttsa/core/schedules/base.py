@@ -61,7 +61,10 @@ class Schedule(ABC):
         """Called first, on every copy, and again on resuming: then `load_state_dict` follows."""
 
     def observe(self, calls: int, moments: tuple[float, ...]) -> None:  # noqa: B027
-        """Sees each round, or arrival, after its step: mean ‖f‖² and ‖g‖² of `calls` samples."""
+        """Sees each round, or arrival, after its step: mean ‖f‖² and ‖g‖² of `calls` samples.
+
+        Where agents have different data and arrive one by one, the mean is over each one's latest.
+        """
 
     def review(self, progress: Progress) -> Advice:
         """Looks at the run, and moves `review_at` on."""
