@@ -1,0 +1,95 @@
+"""`efttsa replay`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ray_efttsa import studies
+from ray_efttsa.cli import options as flags
+from ray_efttsa.cli.config import option_values
+from ray_efttsa.cli.loading import ProblemSource
+from ray_efttsa.cli.solving import _solve_and_tell
+from ray_efttsa.cli.specs import parse_compressor, parse_schedule, parse_timing
+from ray_efttsa.core.errors import InputError
+from ray_efttsa.runs.reader import Run, open_run
+
+_WhatIf = Annotated[
+    bool,
+    typer.Option(
+        "--what-if",
+        help="Keep only the tasks' durations, for another PROBLEM or the flags below.",
+    ),
+]
+_Threads = Annotated[int, typer.Option(metavar="N", help="For BLAS, as the recorded agents had.")]
+_Spec = Annotated[str | None, typer.Option(metavar="SPEC", help="By default as recorded.")]
+_Count = Annotated[
+    int | None, typer.Option(metavar="N", help="By default as recorded.", parser=flags.whole_number)
+]
+
+
+def replay(
+    context: typer.Context,
+    folder: flags.RunPath,
+    problem: flags.ProblemAgain = None,
+    data: flags.Data = None,
+    threads: _Threads = 1,
+    progress: flags.Progress = True,
+    what_if: _WhatIf = False,
+    target: flags.Target = None,
+    option: flags.Options = None,
+    steps: _Count = None,
+    agents: _Count = None,
+    schedule: _Spec = None,
+    compressor: _Spec = None,
+    local_steps: _Count = None,
+    timing: _Spec = None,
+    seed: _Count = None,
+    out: flags.Out = None,
+) -> None:
+    """Rerun a recorded run in this process, bit for bit. Exits with 1 if the answer differs."""
+    run = open_run(folder)
+    counts = {"steps": steps, "agents": agents, "local_steps": local_steps, "seed": seed}
+    specs = {
+        "schedule": (parse_schedule, schedule),
+        "compressor": (parse_compressor, compressor),
+        "timing": (parse_timing, timing),
+    }
+    changes: dict[str, Any] = {name: one for name, one in counts.items() if one is not None}
+    changes |= {name: parse(spec) for name, (parse, spec) in specs.items() if spec is not None}
+    if what_if:
+        named = ProblemSource(problem or "", agents, data, target, option_values(context, option))
+        _run_on_timing(run, named, changes, out, progress)
+        return
+    others = {"target": target, "option": option, "out": out}
+    for name in [*changes, *(name for name, value in others.items() if value)]:
+        raise InputError(f"--{name.replace('_', '-')} changes the run, so it needs --what-if.")
+    built = ProblemSource.of_run(run, problem, data).build()
+    done = studies.replay(folder, built, threads=threads, progress=progress)
+    print(done.verdict)
+    if done.exact is False:
+        raise typer.Exit(1)
+
+
+def _run_on_timing(
+    run: Run, named: ProblemSource, changes: dict[str, Any], out: Path | None, progress: bool
+) -> None:
+    from ray_efttsa.studies.replays import recorded_arguments
+
+    source = replace(named, agents=changes.get("agents", run.settings["agents"]))
+    if named.name in ("", (run.origin or {}).get("problem")):
+        before = ProblemSource.of_run(run, named.name or None)
+        source = replace(
+            before,
+            agents=source.agents,
+            data=named.data or before.data,
+            target=named.target or before.target,
+            options={**before.options, **named.options},
+        )
+    else:  # steps that suited one problem mean nothing to another
+        changes = {"schedule": None, "tolerance": None} | changes
+    arguments = recorded_arguments(run, changes) | {"progress": progress}
+    arguments["engine"] = studies.recorded_timing(run.path, arguments["agents"])
+    _solve_and_tell(source, out, arguments)
+    print(f"Seconds are virtual: each task took as long as one recorded in {run.path}.")

@@ -1,0 +1,116 @@
+"""Errors of several seeds: which column is the error, and how it is drawn with a band."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from ray_efttsa.core.errors import unknown_choice
+from ray_efttsa.core.layout import Vector
+from ray_efttsa.runs.figures import COLORS, panels, plain
+
+History = Mapping[str, Vector]
+AXES = {"step": "step", "seconds": "seconds", "bytes": "bytes sent, both ways"}
+_MOST_POINTS = 400
+
+
+def error_column(histories: Iterable[History], metric: str | None = None) -> str:
+    """`metric`; else the distance to the solution, the first metric, or the residual of f."""
+    names = list(dict.fromkeys(name for history in histories for name in history))
+    if metric is not None:
+        for name in metric, f"metrics/{metric}":
+            if name in names:
+                return name
+        raise unknown_choice("metric", metric, [name for name in names if "/" in name])
+    preferred = (name for kind in ("distance/", "metrics/") for name in names if kind in name)
+    return next(preferred, "residual/f")
+
+
+class Band(NamedTuple):
+    """The mean over the seeds, and their 10th and 90th percentiles."""
+
+    x: Vector
+    mean: Vector
+    low: Vector
+    high: Vector
+
+    @classmethod
+    def of(cls, histories: Sequence[History], axis: str, column: str) -> "Band | None":
+        """Covers the stretch that every seed reached. None if there is no such stretch."""
+        curves = [_points(history, axis, column) for history in histories]
+        if not all(x.size for x, _ in curves):
+            return None
+        first, last = max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves)
+        if first > last:
+            return None
+        grid = np.unique(np.clip(curves[0][0], first, last))
+        if grid.size > _MOST_POINTS:
+            grid = grid[np.unique(np.geomspace(1, grid.size, _MOST_POINTS).round().astype(int)) - 1]
+        values = np.array([np.interp(grid, x, y) for x, y in curves])
+        return cls(grid, values.mean(axis=0), *np.percentile(values, [10, 90], axis=0))
+
+
+def _points(history: History, axis: str, column: str) -> tuple[Vector, Vector]:
+    if column not in history or not history["step"].size:
+        return np.empty(0), np.empty(0)
+    x = history["bytes/up"] + history["bytes/down"] if axis == "bytes" else history[axis]
+    shown = np.isfinite(history[column]) & (history["step"] > 0) & (x > 0)
+    return x[shown], history[column][shown]
+
+
+def styles() -> Iterator[dict[str, Any]]:
+    """Every colour, then every colour again with another dash."""
+    pairs = itertools.cycle(itertools.product(["-", "--", ":", "-."], COLORS))
+    return ({"color": color, "linestyle": dash} for dash, color in pairs)
+
+
+def draw_bands(
+    panel: Any,
+    groups: Mapping[str, Sequence[History]],
+    axis: str,
+    column: str,
+    looks: Mapping[str, Mapping[str, Any]] | None = None,
+) -> dict[str, Any]:
+    """One line and band for each label, on logarithmic axes. Returns the lines, for a legend."""
+    looks = looks or dict(zip(groups, styles(), strict=False))
+    lines, bands = {}, []
+    for label, histories in groups.items():
+        if band := Band.of(histories, axis, column):
+            (lines[label],) = panel.plot(band.x, band.mean, **looks[label])
+            if len(histories) > 1:
+                color = looks[label]["color"]
+                panel.fill_between(band.x, band.low, band.high, color=color, alpha=0.15, lw=0)
+            bands.append(band)
+    panel.set(xlabel=AXES.get(axis, axis), ylabel=plain(column))
+    if bands:
+        panel.set_xscale("log")
+        if all(band.low.min() >= 0 for band in bands) and any(band.low.any() for band in bands):
+            panel.set_yscale("log")
+            # A run that blew up would flatten all the others.
+            ceiling = 100 * max(band.high[0] for band in bands)
+            floor = min(band.low[band.low > 0].min(initial=np.inf) for band in bands)
+            if panel.get_ylim()[1] > ceiling > floor:
+                panel.set_ylim(floor / 1.5, ceiling)
+    return lines
+
+
+def add_legend(figure: Any, lines: Mapping[str, Any], columns: int) -> None:
+    """Below the panels. Labels are the user's text, even those that start with an underscore."""
+    if lines:
+        blanks = [" "] * len(lines)
+        legend = figure.legend(lines.values(), blanks, loc="outside lower center", ncols=columns)
+        for text, label in zip(legend.get_texts(), lines, strict=True):
+            text.set_text(plain(label))
+        figure.set_figheight(figure.get_figheight() + 0.2 * -(-len(lines) // columns))
+
+
+def draw_errors(groups: Mapping[str, Sequence[History]], column: str) -> Figure:
+    """The error against steps, seconds and bytes."""
+    with panels(len(AXES)) as (figure, axes):
+        lines: dict[str, Any] = {}
+        for panel, axis in zip(axes, AXES, strict=True):
+            lines |= draw_bands(panel, groups, axis, column)
+        add_legend(figure, lines, columns=3)
+    return figure
