@@ -30,7 +30,7 @@ class Report(NamedTuple):
     waiting: float
     schedule: dict[str, Any]
     converged: bool = False
-    diagnosis: str = "The run was cut off before it could be judged: resume it."
+    diagnosis: str = "A run is judged when it stops: let this one finish, or resume it."
     """One sentence with a remedy; empty when converged."""
     interval: tuple[Vector, Vector] | None = None
     """Flat lower and upper 95% bounds for x, on a final report that can back them."""
