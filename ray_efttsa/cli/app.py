@@ -7,7 +7,7 @@ from typing import Any
 
 import typer
 
-from ray_efttsa.cli import solving
+from ray_efttsa.cli import solving, studies
 from ray_efttsa.core.errors import EfttsaError, InputError
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 solving.register(app)
+studies.register(app)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -18,7 +18,7 @@ from ray_efttsa.runs.description import as_text
 from ray_efttsa.runs.files import EVENTS
 from ray_efttsa.runs.history import Row
 
-_MOST_BINS = 32
+_LEAST_BINS, _MOST_BINS = 4, 32
 _ROWS_PER_HISTOGRAM = 5
 
 
@@ -36,7 +36,7 @@ class Board:
         self._floor = -1
         self._rows = 0
         self._write(file_version="brain.Event:2")
-        self._hparams = hparams_pb(_hparams(stored), trial_id=folder.resolve().name)
+        self._hparams = hparams_pb(_hparams(stored), trial_id="/".join(folder.resolve().parts[-2:]))
 
     def continue_after(self, step: float) -> None:
         """Has TensorBoard drop what it holds beyond `step`; −1 means all."""
@@ -61,6 +61,7 @@ class Board:
     def add_staleness(self, step: float, counts: list[int]) -> None:
         if not (counts and self._claim("staleness", math.floor(step))):
             return
+        counts = counts + [0] * (_LEAST_BINS - len(counts))  # one bin alone is drawn as a block
         width = math.ceil(len(counts) / _MOST_BINS)
         starts = np.arange(0, len(counts), width)
         bins = np.c_[starts - 0.5, starts + width - 0.5, np.add.reduceat(counts, starts)]

@@ -20,7 +20,7 @@ from ray_efttsa.core.trace import TRACE_ROW
 from ray_efttsa.runs import files
 from ray_efttsa.runs.board import Board
 from ray_efttsa.runs.checkpoints import CheckpointFiles, Saved
-from ray_efttsa.runs.description import describe_problem, describe_settings
+from ray_efttsa.runs.description import ADJUSTABLE, describe_problem, describe_settings
 from ray_efttsa.runs.history import Row, encode_row, read_rows
 from ray_efttsa.runs.outputs import write_answer, write_tables
 from ray_efttsa.runs.reader import Run
@@ -85,8 +85,7 @@ class RunFolder:
         start = {
             "from_step": self.saved.step if self.saved else 0,
             "trace_length": self.saved.trace_length if self.saved else 0,
-            "steps": plan.steps,
-            "tolerance": settings["tolerance"],
+            **{name: settings[name] for name in ADJUSTABLE},
             "engine": engine,
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             "versions": _versions(),
