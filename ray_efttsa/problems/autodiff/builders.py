@@ -155,7 +155,7 @@ def _structured(settings: Mapping[str, Any], x: Structure, y: Structure) -> dict
         if name.startswith("project"):
             given[name] = partial(_project, given[name], x if name == "project_x" else y)
         else:
-            given[name] = partial(_evaluate, given[name], x, y)
+            given[name] = partial(_evaluate if name == "present" else _report, given[name], x, y)
     for structure in (x, y):
         if (name := f"{structure.name}_star") in given:
             given[name] = structure.flatten(given[name], name)
@@ -167,6 +167,17 @@ def _evaluate(
 ) -> Any:
     with x.evaluating():
         return function(x.build(flat_x), y.build(flat_y))
+
+
+def _report(function: Callable[[Any, Any], Any], x: Structure, *rest: Any) -> Any:
+    """Metrics or tables with NumPy arrays for the library's, to be written as plain numbers."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: plain(entry) for key, entry in value.items()}
+        return x.to_numpy(value) if isinstance(value, x.native) else value
+
+    return plain(_evaluate(function, x, *rest))
 
 
 def _project(function: Callable[[Any], Any], structure: Structure, flat: Vector) -> Vector:
