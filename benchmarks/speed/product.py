@@ -1,0 +1,36 @@
+"""The product through its public interfaces, with averaging, checks and the run folder on."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import ray_efttsa as ef
+from benchmarks.speed.workload import AGENTS, STEP_SIZE, sample, start
+
+
+def oracle(x, y, rng):
+    return sample(x, rng), sample(y, rng)
+
+
+def problem(size=100):
+    return ef.Problem(oracle, start(size // 2), start(size // 2))
+
+
+def solve(problem, steps, **settings):
+    with tempfile.TemporaryDirectory() as folder:
+        defaults = {"agents": AGENTS, "schedule": ef.Constant(STEP_SIZE), "out": f"{folder}/run"}
+        return ef.solve(problem, steps=steps, **defaults | settings)
+
+
+def rounds_per_second(problem, steps, **settings):
+    return steps / solve(problem, steps, **settings).seconds
+
+
+def command_rounds_per_second(steps):
+    with tempfile.TemporaryDirectory() as folder:
+        flags = f"--steps {steps} --schedule constant:{STEP_SIZE} --out".split()
+        command = [sys.executable, "-m", "ray_efttsa", "run", f"{__file__}:problem", *flags]
+        subprocess.run([*command, f"{folder}/run"], check=True, capture_output=True)
+        return steps / json.loads(Path(folder, "run/summary.json").read_text())["seconds"]
