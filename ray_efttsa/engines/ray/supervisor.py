@@ -1,5 +1,6 @@
 """The driver's side of a Ray run: start the actors, pass on their news, replace those that fail."""
 
+import math
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from time import monotonic
@@ -109,6 +110,7 @@ class Supervisor:
         yield from self._await(opening)
         # With slices queued ahead, rounds go on while the driver records, but not without limit.
         slices: deque[Any] = deque()
+        count_at = monotonic() + _NOTABLE_SECONDS
         while True:
             while len(slices) < (2 if job.attentive else 3):
                 requests, joining = self._requests(), self._newly_ready()
@@ -122,6 +124,9 @@ class Supervisor:
                 raise ActorLost(latest.lost[0], self._crew.cause_of_loss(*latest.lost))
             yield from self._check_silences(latest.silences)
             yield from self._prepare(0)
+            if monotonic() > count_at and (absent := set(self._crew.members) - self._attached):
+                count_at = math.inf
+                yield Status(f"Running without {self._name(absent)} for now", notable=True)
 
     def _uses_local_link(self) -> bool:
         """Under link="auto", an agent that is yet to be placed could land anywhere."""
