@@ -18,6 +18,7 @@ from ray_efttsa.core.reports import News
 from ray_efttsa.core.trace import Event
 from ray_efttsa.engines.base import Engine, Job
 from ray_efttsa.engines.loop import RoundLoop
+from ray_efttsa.engines.memory import keep_freed_memory
 
 _JITTER_STREAM = 100
 
@@ -55,6 +56,7 @@ class Simulator(Engine):
             Agent(index, job.frozen_plan.thaw(), job.oracles[index]) for index in range(count)
         ]
         coordinator = Coordinator(job.frozen_plan.thaw(), job.start)
+        keep_freed_memory()
         with threadpool_limits(self.threads):
             loop = self._start(job, coordinator, agents)
             while True:
