@@ -8,12 +8,14 @@ import typer
 
 from ray_efttsa import studies
 from ray_efttsa.cli import options as flags
+from ray_efttsa.cli.closing import closing_summary
 from ray_efttsa.cli.config import option_values
+from ray_efttsa.cli.folders import output_folder
 from ray_efttsa.cli.loading import ProblemSource
-from ray_efttsa.cli.solving import _solve_and_tell
 from ray_efttsa.cli.specs import parse_compressor, parse_schedule, parse_timing
 from ray_efttsa.core.errors import InputError
 from ray_efttsa.runs.reader import Run, open_run
+from ray_efttsa.solve import solve
 
 _WhatIf = Annotated[
     bool,
@@ -91,5 +93,8 @@ def _run_on_timing(
         changes = {"schedule": None, "tolerance": None} | changes
     arguments = recorded_arguments(run, changes) | {"progress": progress}
     arguments["engine"] = studies.recorded_timing(run.path, arguments["agents"])
-    _solve_and_tell(source, out, arguments)
+    problem = source.build()
+    with output_folder(out, source.label) as folder:
+        result = solve(problem, out=folder, origin=source.origin(), **arguments)
+    print(closing_summary(result, open_run(folder), source))
     print(f"Seconds are virtual: each task took as long as one recorded in {run.path}.")

@@ -19,9 +19,8 @@ from ray_efttsa.core.timing import Async, FixedDelay, Sync
 from ray_efttsa.engines.ray import Ray
 from ray_efttsa.runs.figures import save
 from ray_efttsa.runs.reader import open_run
-from ray_efttsa.solve import solve
 from ray_efttsa.studies.comparison_figure import draw
-from ray_efttsa.studies.curves import Band, error_column
+from ray_efttsa.studies.curves import Band, require_metric
 from ray_efttsa.studies.held import adapts, hold_steps
 from ray_efttsa.studies.recorded import plan_of
 from ray_efttsa.studies.slowing import slowed
@@ -166,8 +165,7 @@ def compare(
     if goal is not None and not math.isfinite(goal):
         raise InputError(f"goal must be a finite number, not {goal!r}.")
     on_actors, induced = _slow_down(problem, plan, slow or {}, pace)
-    brief: dict[str, Any] = settings | {"steps": 2, "engine": "sim"}
-    error = error_column([solve(problem, **brief).history], metric)
+    require_metric(problem, metric)
 
     notes = []
     if adapts(plan.schedule):
@@ -200,7 +198,7 @@ def compare(
             notes.append(f"{label} is left out: no update would be applied before the run ends.")
     runs |= run_seeds(fixed, chosen, kept, parallel=cluster, progress=progress)
 
-    sweep = Sweep(runs, error, {})
+    sweep = Sweep.of(runs, metric, {})
     if goal is None:
         reached = sweep.means["error"][[trial.name for trial in real]]
         goal = float(reached[np.isfinite(reached)].max())

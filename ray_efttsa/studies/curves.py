@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from ray_efttsa.core.errors import unknown_choice
 from ray_efttsa.core.layout import Vector
+from ray_efttsa.core.problem import Problem
 from ray_efttsa.runs.figures import COLORS, panels, plain
 
 History = Mapping[str, Vector]
@@ -26,6 +27,17 @@ def error_column(histories: Iterable[History], metric: str | None = None) -> str
         raise unknown_choice("metric", metric, [name for name in names if "/" in name])
     preferred = (name for kind in ("distance/", "metrics/") for name in names if kind in name)
     return next(preferred, "residual/f")
+
+
+def require_metric(problem: Problem, metric: str | None) -> None:
+    """Catches a misspelt metric before the runs. Other columns depend on how they go."""
+    if metric is None or ("/" in metric and not metric.startswith(("metrics/", "distance/"))):
+        return
+    names = [f"distance/{last}{name}" for name in problem.solution for last in ("", "last_")]
+    if problem.metrics:
+        found = problem.metrics(*problem.layout.split(problem.start.copy()))
+        names += [f"metrics/{name}" for name in found]
+    error_column([dict.fromkeys([*names, "residual/f"], np.empty(0))], metric)
 
 
 class Band(NamedTuple):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
+from ray_efttsa.core.errors import InputError
 from ray_efttsa.core.plan import Plan, Settings
 from ray_efttsa.core.problem import Problem
 from ray_efttsa.core.schedules.auto import AutoSteps
@@ -19,6 +20,9 @@ from ray_efttsa.solve import DEFAULT_STEPS, solve
 def plan_of(problem: Problem, arguments: Mapping[str, Any]) -> Plan:
     """The plan that `solve` makes of these keywords."""
     defaults = {name: one.default for name, one in inspect.signature(solve).parameters.items()}
+    allowed = sorted(defaults.keys() - {"problem", "out", "resume"})
+    for name in arguments.keys() - allowed:
+        raise InputError(f"{name!r} is no setting. Choose from: {', '.join(allowed)}.")
     defaults |= {"steps": DEFAULT_STEPS, "schedule": AutoSteps()}
     given = defaults | {name: value for name, value in arguments.items() if value is not None}
     return Plan(problem, Settings(**{field.name: given[field.name] for field in fields(Settings)}))

@@ -20,7 +20,8 @@ from ray_efttsa.runs import files
 from ray_efttsa.runs.description import as_text, describe
 from ray_efttsa.runs.figures import save
 from ray_efttsa.runs.outputs import write_tables
-from ray_efttsa.studies.curves import History, draw_errors, error_column
+from ray_efttsa.studies.curves import History, draw_errors, error_column, require_metric
+from ray_efttsa.studies.recorded import plan_of
 from ray_efttsa.studies.trials import Outcome, Trial, run_trials
 
 MOST_RUNS = 10_000
@@ -35,6 +36,13 @@ class Sweep:
     error: str
     varied: Mapping[str, Settings]
     """For each label, the columns that tell it from the others."""
+
+    @classmethod
+    def of(
+        cls, runs: dict[str, dict[int, Outcome]], metric: str | None, varied: Mapping[str, Settings]
+    ) -> "Sweep":
+        histories = (outcome.history for seeds in runs.values() for outcome in seeds.values())
+        return cls(runs, error_column(histories, metric), varied)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -144,10 +152,11 @@ def sweep(
         settings = {**common, **own, **dict(zip(axes, (one for _, one in cell), strict=True))}
         varied[label] = {name: own[name] for name in numbers} | names
         trials.append(Trial(label, settings.pop("problem", problem), settings))
+    plan_of(trials[0].problem, trials[0].settings)
+    require_metric(trials[0].problem, metric)
     folder = study_folder(out)
     runs = run_seeds(trials, chosen, folder, parallel=parallel, progress=progress)
-    histories = (outcome.history for seeds in runs.values() for outcome in seeds.values())
-    done = Sweep(runs, error_column(histories, metric), varied)
+    done = Sweep.of(runs, metric, varied)
     if folder:
         write_table(folder, done.table)
         done.plot(folder / "sweep.png")

@@ -1,6 +1,5 @@
 """The one way in which studies run many runs."""
 
-import inspect
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +11,6 @@ from rich.progress import track
 
 from ray_efttsa.core.errors import DivergenceError, EfttsaError, InputError, RunWarning
 from ray_efttsa.core.layout import Vector
-from ray_efttsa.core.plan import Plan
 from ray_efttsa.core.problem import Problem
 from ray_efttsa.engines.ray import Ray
 from ray_efttsa.runs import description, files
@@ -79,20 +77,10 @@ def run_trials(
     return [outcomes[index] for index in range(len(trials))]
 
 
-def _plan(trial: Trial) -> Plan:
-    """Refuses bad settings before any trial runs."""
-    allowed = inspect.signature(solve).parameters.keys() - {"problem", "out", "resume"}
-    if unknown := sorted(trial.settings.keys() - allowed):
-        raise InputError(
-            f"{unknown[0]!r} is no setting. Choose from: {', '.join(sorted(allowed))}."
-        )
-    return plan_of(trial.problem, trial.settings)
-
-
 def _finished(trials: Sequence[Trial]) -> Iterator[tuple[int, Outcome]]:
     audited: set[int] = set()
     for index, trial in enumerate(trials):
-        plan = _plan(trial)
+        plan = plan_of(trial.problem, trial.settings)  # refuses bad settings before any trial runs
         if not (trial.folder and (trial.folder / files.SETTINGS).exists()):
             continue
         run = open_run(trial.folder)
@@ -108,12 +96,8 @@ def _finished(trials: Sequence[Trial]) -> Iterator[tuple[int, Outcome]]:
             audited.add(id(trial.problem))
             refuse_other_oracles(run, trial.problem, plan)
         outcome = Outcome.of(run)
-        if outcome.summary.get("stop_reason") not in (None, "error") and not _cut_short(outcome):
+        if not outcome.summary.get("stop_reason", "error").startswith(("error", "interrupted")):
             yield index, outcome
-
-
-def _cut_short(outcome: Outcome) -> bool:
-    return str(outcome.summary["stop_reason"]).startswith("interrupted")
 
 
 def _circumstances(trial: Trial) -> dict[str, Any]:

@@ -1,0 +1,61 @@
+import shlex
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import typer
+from typer.testing import CliRunner
+
+import ray_efttsa as ef
+from ray_efttsa.cli import solving, studies
+from ray_efttsa.core.averaging import Average
+
+
+@pytest.fixture
+def efttsa(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    app = typer.Typer()
+    solving.register(app)
+    studies.register(app)
+
+    def run(line, code=0):
+        done = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
+        assert done.exit_code == code, done.output
+        return done.output
+
+    return run
+
+
+def test_verify_prints_both_numbers_and_exits_with_one_on_a_failure(efttsa, monkeypatch):
+    assert "1 of 1 checks pass" in efttsa("verify averaging")
+    assert Path("runs/verify-1/verify.png").exists()
+    monkeypatch.setattr(Average, "value", lambda self, point: point)
+    assert "FAIL" in efttsa("verify averaging --figure broken.svg", code=1)
+
+
+def test_a_sweep_of_repeated_flags_and_its_report(efttsa):
+    Path("grid.toml").write_text('compressor = ["topk:2", "sign"]\nerror_feedback = [true, false]')
+    efttsa(
+        "sweep linear --config grid.toml --agents 2 --agents 3 --steps 30 --seeds 1 --no-parallel"
+    )
+    table = pd.read_csv("runs/sweep-linear-1/table.csv")
+    assert len(table.groupby(["agents", "compressor", "error_feedback"])) == len(table) == 8
+    assert table["error"].nunique() == 8
+    efttsa("report runs")
+    assert "agents=3, compressor=sign, error_feedback=off" in Path("report.html").read_text()
+
+
+def test_a_comparisons_run_replays_and_lends_its_timing(efttsa):
+    printed = efttsa(
+        "compare linear --steps 40 --agents 2 --seeds 1 --links local --slow 0=3 --out c"
+    )
+    assert "agent 0 is 3 times slower" in printed and "no delay" in printed
+    (folder,) = Path("c").glob("async*/seed-0")
+    assert "bit for bit" in efttsa(f"replay {folder}")
+    with pytest.raises(ef.InputError, match="needs --what-if"):
+        efttsa(f"replay {folder} --local-steps 2")
+    efttsa(f"replay {folder} --what-if --timing sync --option size=3 --out barrier")
+    efttsa(f"replay {folder} boyan --what-if --agents 3 --out boyan")
+    barrier, boyan = ef.open_run("barrier"), ef.open_run("boyan")
+    assert barrier.answer["x"].size == 3 and barrier.summary["seconds"] > 40 * 0.003
+    assert (boyan.problem["name"], boyan.settings["schedule"]["type"]) == ("boyan", "AutoSteps")

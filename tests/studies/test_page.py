@@ -1,0 +1,43 @@
+import base64
+import re
+from xml.etree import ElementTree
+
+import pytest
+
+import ray_efttsa as ef
+from ray_efttsa.problems.linear import linear
+from ray_efttsa.studies import report, sweep
+from tests.runs.helpers import small_problem, solve
+
+
+def rows(page):
+    return [re.findall("<t[dh]>(.*?)</t[dh]>", row) for row in re.findall("<tr>(.*?)</tr>", page)]
+
+
+def test_any_runs_make_one_page_that_needs_nothing_else(tmp_path):
+    label, runs = "<script>alert(1)</script> $x^$", tmp_path / "runs"
+    late = {"timing": ef.Async(), "engine": ef.Simulator(jitter=1)}
+    study = sweep(linear(), {label: late}, steps=40, seeds=2, out=runs / "study", parallel=False)
+    single = solve(small_problem(name="<b>"), out=runs / "single")
+    solve(out=runs / "killed", timing=ef.Async())
+    (runs / "killed" / "summary.json").unlink()
+
+    page = report(runs, tmp_path / "page.html", figure=tmp_path / "errors.svg").read_text()
+    assert "<script" not in page and "<b>" not in page
+    sources = re.findall(r'(?:src|href)="([^"]*)"', page)
+    assert len(sources) == 2
+    for source in sources:
+        drawing = base64.b64decode(source.removeprefix("data:image/svg+xml;base64,"))
+        assert ElementTree.fromstring(drawing).tag.endswith("svg")
+    titles, killed, alone, seeds = rows(page)[:4]
+    assert titles[:3] == ["run", "seeds", "distance/x"] and killed[-1] == "unfinished"
+    assert alone[:3] == ["single", "1", f"{single.history['distance/x'][-1]:.4g}"]
+    mean = study.means.iloc[0]
+    assert seeds[1:3] == ["2", f"{mean['error']:.4g} ± {mean['standard_error']:.2g}"]
+    assert "Harmonic(alpha=2.0, beta=4.0, kappa=32.0)" in page
+    assert (tmp_path / "errors.svg").exists()
+
+
+def test_a_folder_without_runs_is_refused(tmp_path):
+    with pytest.raises(ef.InputError, match="no run"):
+        report([tmp_path / "nothing"], tmp_path / "page.html")

@@ -1,0 +1,103 @@
+"""`verify` passes on the product, and fails when a part of the product is broken."""
+
+from collections import deque
+
+import numpy as np
+import pytest
+
+import ray_efttsa as ef
+from ray_efttsa.core.agent import Agent
+from ray_efttsa.core.averaging import Average
+from ray_efttsa.core.model import Model
+from ray_efttsa.core.rounds import Rounds
+from ray_efttsa.core.uplink import ErrorFeedback
+from ray_efttsa.studies import verify
+from ray_efttsa.studies.verification import suite
+from ray_efttsa.studies.verification.checks import Size
+
+
+@pytest.fixture
+def shortened(monkeypatch):
+    monkeypatch.setattr(suite, "QUICK", Size(4096, 256, perturbation=4, horizons=(256, 4096)))
+
+
+def failures(*groups):
+    table = verify(groups, parallel=False).table
+    assert len(table)
+    return {f"{row.case}: {row.quantity}" for row in table.itertuples() if not row.passed}
+
+
+def test_the_higher_order_terms_are_as_predicted():
+    assert not failures("growth", "shards", "start", "averaging")
+
+
+def test_every_algorithm_has_the_rate_on_linear_and_nonlinear_problems(shortened):
+    assert not failures("theorems", "bilevel", "compositional")
+
+
+def test_the_slides_exponents_show(shortened):
+    assert not failures("slides")
+
+
+def test_it_fails_without_error_feedback(monkeypatch):
+    monkeypatch.setattr(ErrorFeedback, "encode", lambda self, v, rng: self.codec.encode(v, rng))
+    assert failures("growth") == {
+        "shared data: exponent of 1/δ",
+        "shared data, 1/δ = 16: coefficient",
+    }
+
+
+def test_it_fails_when_agents_keep_their_own_iterates(monkeypatch):
+    local_steps = Agent._local_steps
+
+    def never_averaged(self, task, point, sampler):
+        self.own = getattr(self, "own", point.copy())
+        moments = local_steps(self, task, self.own if len(task.sizes) > 2 else point, sampler)
+        self.own += self._outbox
+        return moments
+
+    monkeypatch.setattr(Agent, "_local_steps", never_averaged)
+    assert failures("growth") == {"shared data: exponent of K", "shared data, K = 16: coefficient"}
+
+
+def test_it_fails_when_one_agent_stands_for_all(monkeypatch):
+    monkeypatch.setattr(Model, "_combine", lambda self, updates: np.array(updates[0].payload))
+    monkeypatch.setattr(suite, "QUICK", Size(1024, 64, perturbation=4, horizons=()))
+    assert {"linear: exponent of n", "linear, n = 16: constant"} <= failures("speedup")
+
+
+def test_it_fails_when_the_answer_is_not_the_average(monkeypatch):
+    monkeypatch.setattr(Average, "value", lambda self, point: point)
+    assert failures("averaging") == {"linear, averaged, decay 2/3: constant"}
+
+
+class _NewestFirst(deque):
+    popleft = deque.pop
+
+
+@pytest.mark.parametrize(
+    "fault", [{"_delay": 0}, {"_line": _NewestFirst}], ids=["no delay", "wrong end"]
+)
+def test_it_fails_with_a_broken_delay_line(monkeypatch, fault):
+    init = Rounds.__init__
+
+    def broken(self, model):
+        init(self, model)
+        for name, value in fault.items():
+            setattr(self, name, value() if callable(value) else value)
+
+    monkeypatch.setattr(Rounds, "__init__", broken)
+    assert failures("growth", "start") & {
+        "shared data, τ = 16: coefficient",
+        "no noise, κ = 16τ: exponent of τ",
+    }
+
+
+def test_a_run_that_diverges_is_a_failed_check(monkeypatch):
+    monkeypatch.setattr(Model, "apply", lambda self, change: setattr(self, "point", 3 * self.point))
+    assert "no noise, τ = 4: diverged runs" in failures("start")
+
+
+def test_an_unknown_group_lists_the_known_ones():
+    with pytest.raises(ef.InputError, match="Choose from: speedup, theorems"):
+        verify(["theorem"])
