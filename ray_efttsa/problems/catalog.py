@@ -25,7 +25,9 @@ TASKS = {
         "Find wrong labels by learning a weight per row", 3_000, "tasks.hyperclean:hyperclean"
     ),
     "regularize": Task(
-        "Tune one penalty per feature for logistic regression", 10_000, "tasks.regularize:regularize"
+        "Tune one penalty per feature for logistic regression",
+        10_000,
+        "tasks.regularize:regularize",
     ),
     "portfolio": Task(
         "Mean-variance weights from prices or returns", 10_000, "tasks.portfolio:portfolio"

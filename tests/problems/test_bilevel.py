@@ -86,7 +86,7 @@ def test_the_users_functions_and_result_see_their_own_y():
         project_y=lambda y: {"w": y["w"], "c": min(y["c"], 1)},
         metrics=lambda x, y: {"c": y["c"]},
     )
-    result = solve(problem, steps=1000, agents=1)
+    result = solve(problem, agents=1)
     assert result.y["w"].dtype == np.float32
     np.testing.assert_allclose(result.y["w"], np.full((2, 2), 3), atol=0.01)
     assert result.y["c"] == pytest.approx(1, abs=0.01)

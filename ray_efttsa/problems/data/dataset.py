@@ -114,6 +114,7 @@ def chosen(names: list[str], file: DataFile, others: Any = ()) -> list[str]:
 
 def without_empty_columns(matrix: Matrix) -> tuple[Matrix, Vector]:
     """A CSR array's used columns and their numbers: hashed features leave billions unused."""
-    used, indices = np.unique(matrix.indices, return_inverse=True)
-    parts = (matrix.data, indices.astype(matrix.indptr.dtype), matrix.indptr)
+    used = np.unique(matrix.indices)
+    indices = np.searchsorted(used, matrix.indices)
+    parts = (matrix.data, indices.astype(matrix.indptr.dtype, copy=False), matrix.indptr)
     return type(matrix)(parts, shape=(matrix.shape[0], len(used))), used

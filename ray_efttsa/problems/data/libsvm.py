@@ -1,7 +1,10 @@
 """LIBSVM files: `label index:value ...` on each line. Labels may be text."""
 
 import io
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -10,46 +13,52 @@ from sklearn.datasets import load_svmlight_file
 from ray_efttsa.core.errors import InputError
 from ray_efttsa.problems.data.dataset import Dataset, Matrix, without_empty_columns
 
+_LINES_AT_ONCE = 2000
+
+
+class _Line(NamedTuple):
+    number: int
+    label: str
+    pairs: str
+
 
 def read_libsvm(path: Path) -> Dataset:
     """Rows are numbered by line, and features are named by the index that the file gives them."""
-    rows, labels, lines = [], [], []
+    rows, labels, parts = [], [], []
     with path.open(encoding="utf-8-sig") as stream:
-        for row, line in enumerate(stream, start=1):
-            fields = line.partition("#")[0].split(maxsplit=1)
-            if not fields:
-                continue
-            label, *pairs = fields
-            if ":" in label or "," in label or label.lower() == "nan":
-                raise InputError(f"Row {row} must begin with one label, not {label[:40]!r}.")
-            rows.append(row)
-            labels.append(label)
-            lines.append(" ".join(["0", *pairs]).encode())  # scikit-learn takes only numeric labels
-    if not rows:
+        remaining = _lines(stream)
+        while lines := list(islice(remaining, _LINES_AT_ONCE)):
+            rows += [line.number for line in lines]
+            labels += [line.label for line in lines]
+            parts.append(_parse(lines))
+    if not parts:
         raise InputError("It holds no rows of data.")
-    try:
-        features = _parse(lines)
-    except (ValueError, OverflowError) as error:
-        raise InputError(
-            f"Row {rows[_first_fault(lines)]} is not 'label index:value ...' with rising "
-            f"indices ({str(error)[:100]})."
-        ) from None
-    features, names = without_empty_columns(features)
+    width = max(part.shape[1] for part in parts)
+    for part in parts:
+        part.resize(part.shape[0], width)
+    features, names = without_empty_columns(sparse.vstack(parts, "csr"))
     return Dataset(features, names, np.array(rows), np.array(labels, object))
 
 
-def _parse(lines: list[bytes]) -> Matrix:
-    return sparse.csr_array(load_svmlight_file(io.BytesIO(b"\n".join(lines)), zero_based=True)[0])
+def _lines(stream: Iterable[str]) -> Iterator[_Line]:
+    for number, text in enumerate(stream, start=1):
+        if fields := text.partition("#")[0].split(maxsplit=1):
+            label = fields[0]
+            if ":" in label or "," in label or label.lower() == "nan":
+                raise InputError(f"Row {number} must begin with one label, not {label[:40]!r}.")
+            yield _Line(number, label, "".join(fields[1:]))
 
 
-def _first_fault(lines: list[bytes]) -> int:
-    """scikit-learn does not say which line it refused, so find it by halving."""
-    low, high = 0, len(lines)
-    while high - low > 1:
-        middle = (low + high) // 2
-        try:
-            _parse(lines[low:middle])
-            low = middle
-        except (ValueError, OverflowError):
-            high = middle
-    return low
+def _parse(lines: list[_Line]) -> Matrix:
+    """scikit-learn takes only numeric labels, and does not say which line it refuses."""
+    text = "\n".join(f"0 {line.pairs}" for line in lines)
+    try:
+        return sparse.csr_array(load_svmlight_file(io.BytesIO(text.encode()), zero_based=True)[0])
+    except (ValueError, OverflowError) as error:
+        if len(lines) > 1:
+            for line in lines:
+                _parse([line])
+        raise InputError(
+            f"Row {lines[0].number} is not 'label index:value ...' with rising indices "
+            f"({str(error)[:100]})."
+        ) from None

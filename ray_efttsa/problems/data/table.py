@@ -54,9 +54,11 @@ def read_table(file: DataFile, labelled: bool) -> Dataset:
             require_size(len(frame), len(features))
         elif not file.features or name in named_notes or name in ignored or _holds_dates(column):
             notes[name] = columns.as_text(column)
-    matrix = np.array(list(features.values()), float).reshape(len(features), len(frame)).T
+    matrix = np.empty((len(frame), len(features)))
+    for place, values in enumerate(features.values()):
+        matrix[:, place] = values
     names = np.array(list(features), object)
-    return Dataset(np.ascontiguousarray(matrix), names, frame.index.to_numpy(), labels, notes)
+    return Dataset(matrix, names, frame.index.to_numpy(), labels, notes)
 
 
 def _holds_dates(column: pd.Series) -> bool:
