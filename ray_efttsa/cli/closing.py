@@ -7,13 +7,18 @@ import textwrap
 from pathlib import Path
 
 from ray_efttsa.cli.loading import ProblemSource
+from ray_efttsa.engines.base import Engine
+from ray_efttsa.engines.ray import Ray
+from ray_efttsa.problems.catalog import TASKS
 from ray_efttsa.runs import files
 from ray_efttsa.runs.reader import Run
 from ray_efttsa.runs.result import Result
 from ray_efttsa.runs.wording import brief, facts
 
 
-def closing_summary(result: Result, run: Run, source: ProblemSource) -> str:
+def closing_summary(
+    result: Result, run: Run, source: ProblemSource, engine: Engine | None = None
+) -> str:
     """Text is wrapped; paths and commands are not, so that they can be pasted."""
     tables = (run.summary or {}).get("tables", [])
     summary = result.summary() | {"metrics": dict(result.metrics)}
@@ -25,13 +30,13 @@ def closing_summary(result: Result, run: Run, source: ProblemSource) -> str:
     if not result.converged:
         steps = run.settings["steps"]
         extension = f" --steps {2 * steps}" if result.steps >= steps else ""
-        paths.append(("go on", resume_command(run.path, source) + extension))
+        paths.append(("go on", resume_command(run.path, source, engine) + extension))
 
     width = max(shutil.get_terminal_size().columns, 60)
     indent = max(len(label) for label, _ in texts + paths) + 4
-    engine = "the simulator" if run.starts[-1]["engine"] == "Simulator" else "Ray"
+    place = "the simulator" if run.starts[-1]["engine"] == "Simulator" else "Ray"
     agents = run.settings["agents"]
-    lines = [f"{source.name}: {agents} agent{'s' * (agents > 1)} on {engine}"]
+    lines = [f"{source.name}: {agents} agent{'s' * (agents > 1)} on {place}"]
     for label, text in texts:
         first = f"  {label}".ljust(indent)
         lines += textwrap.wrap(text, width, initial_indent=first, subsequent_indent=" " * indent)
@@ -46,9 +51,15 @@ def tensorboard_command(folder: Path) -> str:
     return shlex.join([program, "--logdir", _argument(folder)])
 
 
-def resume_command(folder: Path, source: ProblemSource) -> str:
-    again = [source.name] if source.steps is None else []
-    return shlex.join(["efttsa", "resume", _argument(folder), *again])
+def resume_command(folder: Path, source: ProblemSource, engine: Engine | None) -> str:
+    """With what a run folder does not choose: the user's file, and the cluster."""
+    words = ["efttsa", "resume", _argument(folder)]
+    if source.name not in TASKS:
+        words.append(source.name)
+    for name in "link", "address", "cpus", "gpus":
+        if isinstance(engine, Ray) and getattr(engine, name) != getattr(Ray(), name):
+            words += [f"--{name}", str(getattr(engine, name))]
+    return shlex.join(words)
 
 
 def _argument(path: Path) -> str:

@@ -127,15 +127,15 @@ def resume(
 
 
 def _solve_and_tell(source: ProblemSource, out: Path | None, arguments: dict[str, Any]) -> None:
-    problem = source.build()
+    problem, engine = source.build(), arguments["engine"]
     with output_folder(out, source.label) as folder:
         try:
             result = solve(problem, out=folder, origin=source.origin(), **arguments)
         except (KeyboardInterrupt, SystemExit, ClusterError, files.FolderError) as error:
             if (folder / files.SETTINGS).exists():
-                hint = f"To go on: {resume_command(folder, source)}"
+                hint = f"To go on: {resume_command(folder, source, engine)}"
                 error.add_note(hint)
                 if not isinstance(error, Exception):
                     print(f"Interrupted. {hint}", file=sys.stderr)
             raise
-    print(closing_summary(result, open_run(folder), source))
+    print(closing_summary(result, open_run(folder), source, engine))

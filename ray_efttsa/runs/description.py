@@ -2,7 +2,7 @@
 
 import hashlib
 import inspect
-import json
+import reprlib
 from collections.abc import Mapping
 from dataclasses import fields
 from functools import partial
@@ -108,7 +108,7 @@ def rebuild(name: str, stored: Any) -> Any:
 def as_text(stored: Any) -> str:
     """A description, written like the Python that makes it."""
     if not isinstance(stored, dict):
-        return stored if isinstance(stored, str) else json.dumps(stored).replace("null", "None")
+        return stored if isinstance(stored, str) else reprlib.repr(stored)
     kind = stored.get("type") or stored.get("custom")
     parts = stored.get("arguments", stored)
     shown = {key: one for key, one in parts.items() if one is not None and key != "custom"}

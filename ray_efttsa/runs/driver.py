@@ -163,6 +163,7 @@ class Driver:
         """Keeps what can be kept. Nothing here may hide `error`."""
         finished = result is not None
         if not finished and self._recorder.latest:
+            self._recorder.latest.skip_metrics()  # they may be slow, and the user is waiting
             with suppress(Exception):
                 result = self._recorder.latest.result(_reason_for(error))
         with suppress(AttributeError):  # an exception may have slots

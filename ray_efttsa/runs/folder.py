@@ -94,7 +94,7 @@ class RunFolder:
             "format": files.FORMAT,
             "problem": describe_problem(problem),
             "settings": settings,
-            "origin": origin or (earlier and earlier.origin),
+            "origin": dict(origin) if origin else earlier and earlier.origin,
             "starts": [*self._starts_that_stand(), start],
         }
         if not earlier:

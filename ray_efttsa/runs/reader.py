@@ -40,7 +40,7 @@ class Run:
             self.origin: dict[str, Any] | None = stored["origin"]
             """How the command built the problem and the engine."""
             self.starts: list[dict[str, Any]] = stored["starts"]
-            """One for the first start and one per resume: from_step, steps, tolerance, engine."""
+            """One for the first start and one per resume: when, where and how."""
             self.first_steps: int = self.starts[0]["steps"]
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(f"{path / files.SETTINGS} is damaged: {error!r}") from None

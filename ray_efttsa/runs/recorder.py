@@ -99,5 +99,5 @@ class Recorder:
                 self._metrics_due = max(self._metrics_due, began - credit) + earned
                 return {f"metrics/{name}": value for name, value in self.metrics.items()}
         if self.failure:
-            snapshot.metrics = {}
+            snapshot.skip_metrics()
         return {}

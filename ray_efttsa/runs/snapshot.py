@@ -73,6 +73,10 @@ class Snapshot:
             raise InputError(f"metrics must return a dict of numbers, not {type(found).__name__}.")
         return {str(name): _as_number(name, value) for name, value in found.items()}
 
+    def skip_metrics(self) -> None:
+        """Leaves `metrics` empty, unless they are known already."""
+        vars(self).setdefault("metrics", {})
+
     def result(self, stop_reason: str) -> Result:
         values = {field.name: getattr(self, field.name) for field in fields(Result)}
         values["stop_reason"] = stop_reason

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 import ray_efttsa as ef
+from ray_efttsa.cli.closing import resume_command
+from ray_efttsa.cli.loading import ProblemSource
 from ray_efttsa.problems.linear import linear
 
 OWN = """\
@@ -84,6 +86,12 @@ def test_the_printed_commands_can_be_pasted(efttsa):
     assert shlex.split(line_of(out, "watch"))[1:] == ["--logdir", f"./{folder}"]
     assert efttsa("", *shlex.split(line_of(out, "go on"))[1:]).code == 0
     assert ef.open_run(folder).summary["steps"] == 10
+
+
+def test_the_way_to_resume_names_the_cluster():
+    engine = ef.Ray("head:6379", gpus=0.5)
+    command = resume_command(Path("run"), ProblemSource("linear"), engine)
+    assert command == "efttsa resume run --address head:6379 --gpus 0.5"
 
 
 def test_hyperclean_shows_its_error_beside_the_uncleaned_models(efttsa):

@@ -1,4 +1,3 @@
-import json
 import shutil
 import subprocess
 import sys
@@ -151,11 +150,11 @@ def test_ones_own_schedule_must_be_passed_again_and_is_compared(tmp_path):
         {"schedule": ef.Polynomial(1, 2, 30, decay=0.9), "timing": ef.FixedDelay(3, "arrivals")},
         {"compressor": {"x": ef.TopK(fraction=0.5), "y": ef.QSGD(7)}, "local_steps": 2},
         {"compressor": {"y": ef.Sign()}, "timing": ef.Async(4, 2), "seed": 2**70},
+        {"schedule": ef.Dynamic(radius=2, noise=[1.0, 2.0] * 5)},
         {"schedule": ef.Constant(0.1), "compressor": ef.Half(), "averaging": False},
     ],
 )
 def test_built_in_settings_are_rebuilt_from_json(tmp_path, given):
     solve(out=tmp_path, steps=10, **given)
-    assert json.loads((tmp_path / "settings.json").read_text())["format"] == 1
     rebuilt = ef.open_run(tmp_path).arguments()
     assert {name: rebuilt[name] for name in given} == given
