@@ -15,6 +15,7 @@ from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.reports import Checkpoint, News
 from ray_efttsa.core.trace import Event
 from ray_efttsa.engines.loop import RoundLoop
+from ray_efttsa.engines.memory import keep_freed_memory
 from ray_efttsa.engines.ray import calls_link, local_link
 from ray_efttsa.engines.ray.frames import AgentLost
 from ray_efttsa.engines.ray.shipping import Code
@@ -22,6 +23,7 @@ from ray_efttsa.engines.ray.shipping import Code
 
 def prepare_process(code: Code, threads: int) -> None:
     code.install()
+    keep_freed_memory()
     threadpool_limits(threads)
     for library in "OMP", "OPENBLAS", "MKL":  # for those that the user's code has yet to load
         os.environ[f"{library}_NUM_THREADS"] = str(threads)
