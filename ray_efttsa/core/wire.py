@@ -49,8 +49,9 @@ def decode_task(head: bytes, body: Any, dtype: np.dtype) -> Task:
     if kind > _PACKED:
         return _TASKS[kind](*_CONTROL.unpack(head)[1:], bytes(body))
     fields = _with_floats(_STEP, (len(head) - _STEP_SIZE) // 8).unpack(head)
-    point = bytes(body) if kind else np.frombuffer(body, dtype)
-    return Step(fields[1], fields[2], fields[3], fields[4], fields[5], fields[6:], point)
+    if type(body) is not np.ndarray:
+        body = bytes(body) if kind else np.frombuffer(body, dtype)
+    return Step(fields[1], fields[2], fields[3], fields[4], fields[5], fields[6:], body)
 
 
 def encode_reply(reply: Reply) -> tuple[bytes, Body]:
@@ -68,8 +69,9 @@ def decode_reply(head: bytes, body: Any, dtype: np.dtype) -> Reply:
         return _REPLIES[kind](*_ANSWER.unpack(head)[1:], bytes(body))
     layout = _with_floats(_UPDATE, head[1])
     fields = layout.unpack_from(head)
-    payload = bytes(body) if kind else np.frombuffer(body, dtype)
-    return Update(fields[2], fields[3], fields[4], fields[5:], head[layout.size :], payload)
+    if type(body) is not np.ndarray:
+        body = bytes(body) if kind else np.frombuffer(body, dtype)
+    return Update(fields[2], fields[3], fields[4], fields[5:], head[layout.size :], body)
 
 
 def body_size(body: Body) -> int:

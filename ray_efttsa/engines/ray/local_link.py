@@ -1,7 +1,8 @@
-"""The `local` link: a Unix socket to each agent, and shared memory for long vectors.
+"""The `local` link: vectors in shared memory, and the rest through a pair of pipes per agent.
 
-The sockets' folder exists only while they connect, and the memory has no name, so the system
-reclaims all of it however the processes end.
+A Unix socket in a private folder hands these over, and is gone a moment later. Pipes and memory
+have no name, so the system reclaims them however the processes end. Pipes are used because a
+socket also wakes its reader when the peer takes what was sent.
 """
 
 import hmac
@@ -12,24 +13,24 @@ import select
 import socket
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import ray
 
-from ray_efttsa.core import wire
 from ray_efttsa.core.agent import Agent
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.messages import Reply, Task, Tasks
 from ray_efttsa.core.plan import Plan
-from ray_efttsa.engines.ray.frames import PREFIX, AgentLost, frame, unframe
+from ray_efttsa.core.wire import decode_reply, decode_task, encode_reply, encode_task
+from ray_efttsa.engines.ray.frames import PREFIX, AgentLost, frame
 
-_INLINE = 8192  # a shorter vector is quicker through the socket
-_FIRST_READ = 1 << 16
+_FIRST_READ = 448  # holds a usual message, and comes from Python's quick small-object allocator
 _NO_SLOT = -1
 _KEY_SIZE = 32
+_PREFIX_SIZE = PREFIX.size
 
 
 class _Slots:
@@ -37,7 +38,7 @@ class _Slots:
 
     def __init__(self, plan: Plan, descriptor: int) -> None:
         size, itemsize = plan.layout.size, plan.layout.dtype.itemsize
-        down, up = (-(-entries // 1024) * 1024 for entries in (plan.broadcast_size, size))
+        down, up = (-(-entries // 64) * 64 for entries in (plan.broadcast_size, size))
         length = plan.agents * (down + up) * itemsize
         if not os.fstat(descriptor).st_size:
             os.ftruncate(descriptor, length)
@@ -47,34 +48,28 @@ class _Slots:
         self.up = [row[down : down + size] for row in rows]
 
 
-def _is_long_vector(body: wire.Body) -> bool:
-    return not isinstance(body, bytes) and body.nbytes > _INLINE
+def _write(pipe: int, data: Any) -> None:
+    while (written := os.write(pipe, data)) < len(data):
+        data = memoryview(data)[written:]
 
 
-def _read(connection: socket.socket, slots: list[Vector]) -> tuple[bytes, Any]:
+def _read(pipe: int, slots: list[Vector]) -> tuple[bytes, Any]:
     """One message. The peer sends no other until it is answered, so a read cannot run past it."""
-    data = connection.recv(_FIRST_READ)
-    if len(data) < PREFIX.size:
-        data = _read_on(connection, data, PREFIX.size)
-    body_size, head_size, _ = PREFIX.unpack_from(data)
-    if len(data) < PREFIX.size + body_size + head_size:
-        data = _read_on(connection, data, PREFIX.size + body_size + head_size)
-    head, body, slot = unframe(data)
-    return head, body if slot == _NO_SLOT else slots[slot]
-
-
-def _read_on(connection: socket.socket, data: bytes, size: int) -> bytes:
-    parts, missing = [data], size - len(data)
-    while missing:
-        parts.append(connection.recv(missing, socket.MSG_WAITALL))
-        if not parts[-1]:
-            raise ConnectionError("its connection closed")
-        missing -= len(parts[-1])
-    return b"".join(parts)
+    data = os.read(pipe, _FIRST_READ)
+    if not data:
+        raise BrokenPipeError
+    body_size, head_size, slot = PREFIX.unpack_from(data)
+    cut = _PREFIX_SIZE + body_size
+    if len(data) < cut + head_size:
+        with open(pipe, "rb", closefd=False) as rest:
+            data += rest.read(cut + head_size - len(data))
+        if len(data) < cut + head_size:
+            raise BrokenPipeError
+    return data[cut:], data[_PREFIX_SIZE:cut] if slot == _NO_SLOT else slots[slot]
 
 
 class LocalLink:
-    """The coordinator's side."""
+    """The coordinator's side. It lives as long as its process."""
 
     def __init__(self, plan: Plan) -> None:
         self._dtype = plan.layout.dtype
@@ -84,9 +79,11 @@ class LocalLink:
             with tempfile.TemporaryFile() as file:
                 self._memory = os.dup(file.fileno())
         self._slots = _Slots(plan, self._memory)
-        self._connections: dict[int, socket.socket] = {}
-        self._agent_at: dict[int, int] = {}
-        self._poller = select.poll()
+        self._pipe_to: dict[int, int] = {}
+        self._agent_behind: dict[int, int] = {}
+        self._any_reply = select.poll()
+        self._reply_of: dict[int, select.poll] = {}
+        self._last_at_barrier: int | None = None
 
     def attach(self, actors: dict[int, Any]) -> None:
         key = secrets.token_bytes(_KEY_SIZE)
@@ -101,69 +98,82 @@ class LocalLink:
             pending = {agent: actor.serve.remote(path, key) for agent, actor in actors.items()}
             while pending:
                 try:
-                    pending.pop(self._admit(listener.accept()[0], key), None)
+                    with listener.accept()[0] as connection:
+                        del pending[self._admit(connection, key)]
                 except (TimeoutError, ConnectionError):
                     for agent, call in pending.items():
                         if ray.wait([call], timeout=0)[0]:
                             raise AgentLost(agent, "it could not connect") from None
 
     def _admit(self, connection: socket.socket, key: bytes) -> int:
-        connection.settimeout(None)
-        greeting = _read_on(connection, b"", _KEY_SIZE + 4)
+        greeting = connection.recv(_KEY_SIZE + 4, socket.MSG_WAITALL)
         if not hmac.compare_digest(greeting[:_KEY_SIZE], key):
-            connection.close()
             raise ConnectionRefusedError
         agent = int.from_bytes(greeting[_KEY_SIZE:])
-        socket.send_fds(connection, [b"\0"], [self._memory])
-        self._connections[agent], self._agent_at[connection.fileno()] = connection, agent
-        self._poller.register(connection, select.POLLIN)
+        (tasks_out, tasks_in), (replies_out, replies_in) = os.pipe(), os.pipe()
+        socket.send_fds(connection, [b"\0"], [self._memory, tasks_out, replies_in])
+        os.close(tasks_out)
+        os.close(replies_in)
+        self._pipe_to[agent], self._agent_behind[replies_out] = tasks_in, agent
+        self._reply_of[agent] = select.poll()
+        for poller in self._any_reply, self._reply_of[agent]:
+            poller.register(replies_out, select.POLLIN)
         return agent
 
     def send(self, tasks: Tasks) -> None:
         encoded: Task | None = None
         try:
             for agent, task in tasks:
-                if task is not encoded:  # within a barrier, all read the first agent's slot
-                    encoded, (head, body) = task, wire.encode_task(task)
-                    if _is_long_vector(body):
-                        self._slots.down[agent][:] = body
-                        data = frame(head, b"", agent)
-                    else:
+                if task is encoded:  # a barrier, at which all read the first agent's slot
+                    self._last_at_barrier = agent
+                else:
+                    encoded, (head, body) = task, encode_task(task)
+                    if type(body) is bytes:
                         data = frame(head, body, _NO_SLOT)
-                self._connections[agent].sendall(data)
-        except OSError:
+                    else:
+                        self._slots.down[agent][:] = body
+                        data = PREFIX.pack(0, len(head), agent) + head
+                _write(self._pipe_to[agent], data)
+        except BrokenPipeError:
             raise AgentLost(agent, "its connection closed") from None
 
     def receive(self, timeout: float) -> Sequence[Reply]:
-        replies = []
+        if self._last_at_barrier is not None:  # saves waking up for each of the others
+            self._reply_of[self._last_at_barrier].poll(1e3 * timeout)
+            self._last_at_barrier = None
+        replies, slots, dtype = [], self._slots.up, self._dtype
         try:
-            for descriptor, _ in self._poller.poll(1000 * timeout):
-                agent = self._agent_at[descriptor]
-                head, body = _read(self._connections[agent], self._slots.up)
-                replies.append(wire.decode_reply(head, body, self._dtype))
-        except OSError:
-            raise AgentLost(agent, "its connection closed") from None
+            for pipe, _ in self._any_reply.poll(1e3 * timeout):
+                head, body = _read(pipe, slots)
+                replies.append(decode_reply(head, body, dtype))
+        except BrokenPipeError:
+            raise AgentLost(self._agent_behind[pipe], "its connection closed") from None
         return replies
 
 
 def serve(agent: Agent, path: str, key: bytes) -> None:
     """The agent's side: answers tasks until the coordinator is gone."""
-    with socket.socket(socket.AF_UNIX) as connection, suppress(ConnectionError):
-        connection.connect(path)
-        connection.sendall(key + agent.index.to_bytes(4))
-        for memory in socket.recv_fds(connection, 1, 1)[1]:
-            slots = _Slots(agent.plan, memory)
-            os.close(memory)
-            _answer_forever(agent, connection, slots)
+    with suppress(ConnectionError), ExitStack() as cleanup:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(path)
+            connection.sendall(key + agent.index.to_bytes(4))
+            descriptors = socket.recv_fds(connection, 1, 3)[1]
+        for descriptor in descriptors:
+            os.set_inheritable(
+                descriptor, False
+            )  # or an oracle's child would hide this one's death
+            cleanup.callback(os.close, descriptor)
+        if descriptors:
+            _answer_forever(agent, _Slots(agent.plan, descriptors[0]), *descriptors[1:])
 
 
-def _answer_forever(agent: Agent, connection: socket.socket, slots: _Slots) -> None:
-    dtype = agent.plan.layout.dtype
-    agent.write_into(slots.up[agent.index])
+def _answer_forever(agent: Agent, slots: _Slots, tasks: int, replies: int) -> None:
+    dtype, index, down = agent.plan.layout.dtype, agent.index, slots.down
+    agent.write_into(slots.up[index])
     while True:
-        head, body = _read(connection, slots.down)
-        head, body = wire.encode_reply(agent.step(wire.decode_task(head, body, dtype)))
-        if _is_long_vector(body):
-            connection.sendall(frame(head, b"", agent.index))
+        head, body = _read(tasks, down)
+        head, body = encode_reply(agent.step(decode_task(head, body, dtype)))
+        if type(body) is bytes:
+            _write(replies, frame(head, body, _NO_SLOT))
         else:
-            connection.sendall(frame(head, body, _NO_SLOT))
+            _write(replies, PREFIX.pack(0, len(head), index) + head)
