@@ -13,6 +13,7 @@ from ray_efttsa.core.layout import Vector
 
 MOST_BATCHES = 48
 _DRAWS = 8000
+_LEVEL = 0.96  # a little over 95%, for the bias that curvature leaves at any finite step size
 _CAUTION = 0.45  # by chance, one entry's roughness is this much too high, in its log, once in ten
 _FORGETTINGS = np.geomspace(2, 2048, 11)  # candidates for λ·Σα over the batches fitted
 
@@ -55,7 +56,7 @@ def forgetting_rate(means: Vector, edges: Vector) -> float:
 
 
 def critical_value(edges: Vector, weights: Vector, rate: float) -> float:
-    """The 95% quantile of |error|/spread. `weights` are the average's, at each batch's end."""
+    """The upper quantile of |error|/spread. `weights` are the average's, at each batch's end."""
     added = np.diff(weights, prepend=0.0)[:, None]
     values, vectors = np.linalg.eigh(covariance(edges, rate))
     totals = np.cumsum(added * vectors * np.sqrt(np.maximum(values, 0)), axis=0)
@@ -63,7 +64,7 @@ def critical_value(edges: Vector, weights: Vector, rate: float) -> float:
     bridge = np.sqrt(added) * (totals - np.outer(weights, error)) / weights[-1] ** 1.5
     draws = _normal_draws()[: len(weights)]
     ratios = np.square(error @ draws) / np.square(bridge @ draws).sum(axis=0)
-    return float(np.sqrt(np.sort(ratios)[int(0.95 * _DRAWS)]))
+    return float(np.sqrt(np.sort(ratios)[int(_LEVEL * _DRAWS)]))
 
 
 @cache

@@ -14,6 +14,7 @@ from ray_efttsa.core.packing import State
 _LEAST_BATCHES = 8
 # What may be left of a drift, and of the start in the average, as shares of the distance covered.
 _NEGLIGIBLE_DRIFT, _NEGLIGIBLE_LAG = 1e-3, 0.02
+_STALL = 16.0  # short steps are lost in rounding while x is still this many roundings away
 _LAG_IN_JITTERS = 6.0
 _LEAST_FORGETTING = 11.0  # relaxation times within the average, for its spread to show its error
 _BATCHES_PER_CHECK, _CHECKS_TO_STOP, _FIRST_CHECK = 4, 3, 44
@@ -126,7 +127,7 @@ class Judge:
         means = trail.latest(0, count)
         rounding = self._rounding(means)
         if seen.noiseless:
-            return np.abs(x - model.point[span]) + 2 * seen.remaining + rounding  # type: ignore[no-any-return]
+            return np.abs(x - model.point[span]) + 2 * seen.remaining + _STALL * rounding  # type: ignore[no-any-return]
         marks = np.array(trail.marks[-max(count, averaged) - 1 :])
         if averaged < _LEAST_BATCHES or not np.diff(marks[:, 1]).all():
             return None
