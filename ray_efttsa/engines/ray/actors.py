@@ -36,7 +36,7 @@ class _Actor:
         return ray.get_runtime_context().get_node_id()
 
 
-@ray.remote(enable_task_events=False)
+@ray.remote(enable_task_events=False)  # type: ignore[call-overload]
 class AgentActor(_Actor):
     _agent: Agent
     _incarnation, _next_pulse = -1, float("inf")
@@ -72,7 +72,7 @@ class Slice(NamedTuple):
     lost: tuple[int, str] | None  # an agent, and the cause
 
 
-@ray.remote(enable_task_events=False)
+@ray.remote(enable_task_events=False)  # type: ignore[call-overload]
 class CoordinatorActor(_Actor):
     _lost: tuple[int, str] | None = None
 

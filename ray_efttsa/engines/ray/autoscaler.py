@@ -34,10 +34,11 @@ def is_idle() -> bool:
 
 def _first_version() -> dict[str, Any]:
     key = DEBUG_AUTOSCALING_STATUS.encode()
-    return json.loads(global_worker.gcs_client.internal_kv_get(key, None) or "{}")
+    return json.loads(global_worker.node.get_gcs_client().internal_kv_get(key, None) or "{}")
 
 
 def _second_version() -> Any:
-    from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
+    from ray.core.generated import autoscaler_pb2
 
-    return GetClusterStatusReply.FromString(global_worker.gcs_client.get_cluster_status())
+    reply = global_worker.node.get_gcs_client().get_cluster_status()
+    return autoscaler_pb2.GetClusterStatusReply.FromString(reply)  # type: ignore[attr-defined]

@@ -94,7 +94,7 @@ def _imported_by_module(name: str, source: Source) -> list[str]:
 
 
 def _imported_by(code: CodeType, package: str, folders: list[str]) -> Iterator[str]:
-    for kind, arguments in ModuleFinder().scan_opcodes(code):  # type: ignore[attr-defined]
+    for kind, arguments in ModuleFinder().scan_opcodes(code):
         if kind != "store":
             *level, members, name = arguments
             with suppress(ImportError):

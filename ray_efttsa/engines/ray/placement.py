@@ -127,6 +127,6 @@ def _matches(labels: Mapping[str, str], selector: Mapping[str, str]) -> bool:
     """Ray's selectors are `a` and `in(a,b)`, each negated by a leading `!`."""
     for key, wanted in selector.items():
         values = wanted.removeprefix("!").removeprefix("in(").removesuffix(")").split(",")
-        if (labels.get(key) in map(str.strip, values)) == wanted.startswith("!"):
+        if (labels.get(key) in [value.strip() for value in values]) == wanted.startswith("!"):
             return False
     return True

@@ -24,7 +24,7 @@ from ray_efttsa.core.errors import ClusterError, InputError
 
 _print_log = worker.print_to_stdstream
 _starting = threading.Lock()
-_sweepers: list[subprocess.Popen[bytes]] = []
+_sweepers: list[subprocess.Popen[Any]] = []
 
 
 def connect(address: str | None) -> None:
@@ -86,13 +86,13 @@ def _start_private() -> None:
         patch.object(Node, "start_api_server"),
         patch.object(Node, "start_monitor"),
     ):
-        context = ray.init("local", include_dashboard=False, logging_level=logging.ERROR)
-    _remove_at_exit(Path(context.address_info["session_dir"], "sockets"))
+        ray.init("local", include_dashboard=False, logging_level=logging.ERROR)
+    _remove_at_exit(Path(worker.global_worker.node.get_session_dir_path(), "sockets"))
 
 
 def _remove_at_exit(folder: Path) -> None:
     """Ray leaves its socket files behind. A shell waits on a pipe, which even SIGKILL closes."""
-    command = ["sh", "-c", 'read -r _; rm -rf -- "$0"', folder]
+    command = ["sh", "-c", 'read -r _; rm -rf -- "$0"', str(folder)]
     silent: dict[str, Any] = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
     _sweepers.append(
         subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **silent)
