@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
+from ray_efttsa.core.convergence.trail import Mark
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.model import Model
 from ray_efttsa.core.plan import Plan
 
-_LEAST_DECAY = 0.51  # bias is of the order of α and noise of 1/√k
-_UNDER_WAY = 0.25  # below this local exponent, the steps have been as good as constant
+# The mean α and β of the run's last half, as shares of their peaks in the four halvings before.
+_SHRUNK, _HALVINGS = (0.6, 0.8), 5
 _REACH = 8.0  # times the distance from the answer to the last iterate
 
 
@@ -20,22 +21,17 @@ def moves_the_root(plan: Plan) -> bool:
     return plan.sharded and plan.settings.literal and (plan.asynchronous or plan.local_steps > 1)
 
 
-def steps_vanish(model: Model) -> bool:
-    """Whether they shrink faster than 1/√k, so that noise comes to outweigh their bias.
-
-    Steps like (k + κ)^−p have the local exponent e(k) = p·k/(k + κ), and 1/p = 2/e(k) − 1/e(k/2).
-    """
-    step, sizes = min(model.step, model.plan.steps - 1), model.schedule.sizes
-
-    def exponent(k: float, block: int) -> float:
-        then, now = sizes(0.95 * k)[block], sizes(k)[block]
-        return math.log(now / then, 0.95) if now and then else 0.0
-
-    blocks = range(2 if model.plan.layout.y.size else 1)
-    return all(
-        now >= _UNDER_WAY and _LEAST_DECAY * (2 * then - now) <= then * now
-        for then, now in [(exponent(step / 2, block), exponent(step, block)) for block in blocks]
-    )
+def steps_vanish(model: Model, marks: list[Mark]) -> bool:
+    """Whether the steps taken have been shrinking, so that noise comes to outweigh their bias."""
+    if model.schedule.decays_slowly:
+        return False
+    steps, *masses, _ = np.array(marks).T
+    halvings = steps[0] + (steps[-1] - steps[0]) / 2.0 ** np.arange(_HALVINGS + 1)
+    for mass, share in zip(masses, _SHRUNK[: 2 if model.plan.layout.y.size else 1], strict=False):
+        latest, *earlier = np.diff(np.interp(halvings, steps, mass)) / np.diff(halvings)
+        if latest > share * max(earlier):
+            return False
+    return True
 
 
 def touches_boundary(model: Model, answer: Vector) -> bool:

@@ -74,7 +74,9 @@ class Judge:
         if radius is None or not model.average or bias.moves_the_root(model.plan):
             return Verdict(True)
         noiseless = all(one.noiseless for one in motions)
-        if not noiseless and (not bias.steps_vanish(model) or bias.touches_boundary(model, answer)):
+        if not noiseless and (
+            not bias.steps_vanish(model, self.trail.marks) or bias.touches_boundary(model, answer)
+        ):
             return Verdict(True)
         x = answer[model.plan.layout.x.span]
         return Verdict(True, "", ((x - radius).astype(x.dtype), (x + radius).astype(x.dtype)))

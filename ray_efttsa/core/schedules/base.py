@@ -46,6 +46,8 @@ class Schedule(ABC):
 
     measures_noise = False
     """Whether agents add ‖hₖ − hₖ₋₁‖²/2, for f and for g, to the moments."""
+    decays_slowly = False
+    """Set if the steps shrink no faster than 1/√k: their bias then rules out an interval."""
     review_at: float = math.inf
     """The step from which `review` is due."""
 

@@ -27,6 +27,7 @@ class _Rule(Schedule):
     smoothness: float = 1.0
     """L, a bound on the Lipschitz constant of the mean direction."""
     ratio: float = 1.0
+    decays_slowly = True
 
     def __post_init__(self) -> None:
         self.smoothness = require_positive("smoothness", self.smoothness)

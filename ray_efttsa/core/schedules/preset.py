@@ -68,6 +68,7 @@ class Polynomial(_Preset):
         self.beta_decay = require_positive("beta_decay", beta_decay)
         if max(self.decay, self.beta_decay) > 1:
             raise InputError("A decay above 1 makes the steps too short ever to arrive.")
+        self.decays_slowly = min(self.decay, self.beta_decay) <= 0.5
 
     def sizes(self, k: float) -> tuple[float, float]:
         time = k + self.kappa
