@@ -6,7 +6,7 @@ from skfolio.datasets import load_sp500_dataset
 
 import ray_efttsa as ef
 from ray_efttsa.core.errors import InputError
-from ray_efttsa.problems.catalog import TASKS, build
+from ray_efttsa.problems.catalog import build
 from ray_efttsa.problems.tasks.portfolio import onto_simplex
 from tests.problems.tasks.solving import solved
 from tests.problems.tasks.truth import best_weights
@@ -33,7 +33,7 @@ def portfolio(tmp_path):
 )
 def test_weights_on_real_prices_are_a_convex_solvers(portfolio, aversion, how):
     problem = portfolio(PRICES, risk_aversion=str(aversion))
-    table = solved(problem, TASKS["portfolio"].steps, **how)[2]
+    table = solved(problem, 3000, **how)[2]
     weights = table.set_index("asset")["weight"][PRICES.columns]
     np.testing.assert_allclose(weights, best_weights(RETURNS.to_numpy(), aversion), atol=0.02)
     assert weights.sum() == pytest.approx(1) and weights.min() >= 0

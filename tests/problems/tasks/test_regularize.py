@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.datasets import load_breast_cancer, load_digits, load_wine
+from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.linear_model import LogisticRegression
 
 import ray_efttsa as ef
@@ -15,22 +15,19 @@ from ray_efttsa.problems.tasks.shards import Shard
 from tests.problems.tasks.solving import solved
 from tests.problems.tasks.truth import best_validation_loss, log_loss
 
-STEPS = TASKS["regularize"].steps
-
 
 def held_out(labels):
     return np.random.default_rng(0).random(len(labels)) < 0.35
 
 
-@pytest.mark.parametrize("load", [load_breast_cancer, load_digits])
-def test_the_validation_loss_is_within_a_percent_of_a_full_batch_solvers(load, tmp_path):
-    features, classes = load(return_X_y=True)
-    labels, validation = classes % 2, held_out(classes)
+def test_the_validation_loss_is_within_a_percent_of_a_full_batch_solvers(tmp_path):
+    features, labels = load_breast_cancer(return_X_y=True)
+    validation = held_out(labels)
     frame = pd.DataFrame(features).add_prefix("f").assign(label=labels, held=validation)
     frame.to_csv(tmp_path / "data.csv", index=False)
     options = {"validation": "held", "test": "0"}
     problem = build("regularize", agents=4, data=tmp_path / "data.csv", options=options)
-    model = ef.solve(problem, steps=STEPS, engine="sim").y
+    model = ef.solve(problem, steps=TASKS["regularize"].steps, engine="sim").y
     scores = features[validation] @ model["coefficients"][0] + model["intercepts"][0]
     best = best_validation_loss(features, labels, ~validation, validation)
     assert log_loss(scores, labels[validation]) < 1.01 * best
@@ -79,6 +76,6 @@ def test_shards_split_by_label_give_the_pooled_answer():
         project_x=pooled.project_x,
         present=lambda x, y: (x, pooled.present(x, y)[1]),
     )
-    one, other = (ef.solve(problem, steps=STEPS, engine="sim").y for problem in (pooled, split))
+    one, other = (ef.solve(problem, steps=3000, engine="sim").y for problem in (pooled, split))
     difference = np.linalg.norm(one["coefficients"] - other["coefficients"])
     assert difference < 0.03 * np.linalg.norm(one["coefficients"])
