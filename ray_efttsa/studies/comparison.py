@@ -87,14 +87,11 @@ class Comparison:
 
     def _seconds_to_goal(self, label: str) -> float:
         """The mean time at the report from which the seeds' mean error stays within the goal."""
-        histories = self.sweep.histories()[label]
-        errors = Band.of(histories, "step", self.sweep.error)
-        seconds = Band.of(histories, "step", "seconds")
-        if errors is None or seconds is None or not errors.mean[-1] <= self.goal * (1 + 1e-9):
+        errors = Band.of(self.sweep.histories()[label], "seconds", self.sweep.error)
+        if errors is None or not errors.mean[-1] <= self.goal + 1e-9 * abs(self.goal):
             return math.nan
         above = np.flatnonzero(errors.mean[:-1] > self.goal)
-        step = errors.x[above[-1] + 1 if above.size else 0]
-        return float(np.interp(step, seconds.x, seconds.mean))
+        return float(errors.x[above[-1] + 1 if above.size else 0])
 
     def plot(self, path: str | Path | None = None) -> Figure:
         """Errors above, staleness below; saved, if given a path."""

@@ -1,8 +1,8 @@
 """The figure of a comparison."""
 
+import itertools
 from typing import TYPE_CHECKING, Any
 
-import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -44,18 +44,15 @@ def draw(comparison: "Comparison") -> Figure:
 
 
 def _looks(comparison: "Comparison") -> dict[str, dict[str, Any]]:
-    """A colour per link, dashed behind the barrier; fixed delays darken as they shorten."""
+    """A colour per link, dashed behind the barrier, and one for each fixed delay."""
     looks = {
         label: {"color": COLORS[place // 2], "linestyle": "--" if place % 2 else "-", "zorder": 3}
         for place, label in enumerate(comparison.real)
     }
     undelayed, *fixed = (label for label in comparison.sweep.runs if label not in looks)
     looks[undelayed] = {"color": "black", "linewidth": 1}
-    shades = matplotlib.colormaps["summer"](np.linspace(0, 0.75, len(fixed)))
-    return looks | {
-        label: {"color": shade, "linewidth": 1.2}
-        for label, shade in zip(fixed, shades, strict=True)
-    }
+    colors = itertools.cycle([color for color in COLORS[2:] if color != "#000000"])
+    return looks | {label: {"color": next(colors), "linewidth": 1.1} for label in fixed}
 
 
 def _draw_last_errors(panel: Any, comparison: "Comparison", looks: dict[str, Any]) -> None:

@@ -41,7 +41,7 @@ def require_metric(problem: Problem, metric: str | None) -> None:
 
 
 class Band(NamedTuple):
-    """The mean over the seeds, and their 10th and 90th percentiles."""
+    """At each step, the seeds' mean error and its 10th and 90th percentiles, at their mean x."""
 
     x: Vector
     mean: Vector
@@ -50,26 +50,27 @@ class Band(NamedTuple):
 
     @classmethod
     def of(cls, histories: Sequence[History], axis: str, column: str) -> "Band | None":
-        """Covers the stretch that every seed reached. None if there is no such stretch."""
+        """Covers the steps that every seed reached. None if there are no such steps."""
         curves = [_points(history, axis, column) for history in histories]
-        if not all(x.size for x, _ in curves):
+        if not all(curve.size for curve in curves):
             return None
-        first, last = max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves)
+        first, last = max(curve[0, 0] for curve in curves), min(curve[0, -1] for curve in curves)
         if first > last:
             return None
         grid = np.unique(np.clip(curves[0][0], first, last))
         if grid.size > _MOST_POINTS:
             grid = grid[np.unique(np.geomspace(1, grid.size, _MOST_POINTS).round().astype(int)) - 1]
-        values = np.array([np.interp(grid, x, y) for x, y in curves])
-        return cls(grid, values.mean(axis=0), *np.percentile(values, [10, 90], axis=0))
+        x, y = ([np.interp(grid, curve[0], curve[row]) for curve in curves] for row in (1, 2))
+        return cls(np.mean(x, axis=0), np.mean(y, axis=0), *np.percentile(y, [10, 90], axis=0))
 
 
-def _points(history: History, axis: str, column: str) -> tuple[Vector, Vector]:
+def _points(history: History, axis: str, column: str) -> Vector:
+    """Three rows: steps, x and errors."""
     if column not in history or not history["step"].size:
-        return np.empty(0), np.empty(0)
+        return np.empty((3, 0))
     x = history["bytes/up"] + history["bytes/down"] if axis == "bytes" else history[axis]
-    shown = np.isfinite(history[column]) & (history["step"] > 0) & (x > 0)
-    return x[shown], history[column][shown]
+    points = np.array([history["step"], x, history[column]])
+    return points[:, np.isfinite(points[2]) & (points[0] > 0)]
 
 
 def styles() -> Iterator[dict[str, Any]]:
@@ -101,9 +102,10 @@ def draw_bands(
         if all(band.low.min() >= 0 for band in bands) and any(band.low.any() for band in bands):
             panel.set_yscale("log")
             # A run that blew up would flatten all the others.
-            ceiling = 100 * max(band.high[0] for band in bands)
+            ceiling = 10 * max(band.high[0] for band in bands)
+            best = min(band.high[-1] for band in bands)
             floor = min(band.low[band.low > 0].min(initial=np.inf) for band in bands)
-            if panel.get_ylim()[1] > ceiling > floor:
+            if panel.get_ylim()[1] > ceiling > max(floor, best):
                 panel.set_ylim(floor / 1.5, ceiling)
     return lines
 

@@ -4,6 +4,7 @@ import base64
 import io
 import math
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from pathlib import Path
@@ -65,7 +66,8 @@ def report(
         _table([_results(label, runs, error) for label, runs in groups.items()]),
         "<h2>Error</h2>",
         _image(errors, f"{error} against steps, seconds and bytes"),
-        "<p>Lines are means over seeds, and bands span their 10th to 90th percentile.</p>",
+        "<p>Lines are means over seeds, and bands span their 10th to 90th percentile. A simulated "
+        "run's seconds are virtual, or those of one process doing every agent's work.</p>",
         "<h2>Staleness</h2>",
         _staleness(groups),
         "<h2>Settings</h2>",
@@ -87,7 +89,8 @@ def _find(folders: Iterable[str | Path]) -> list[Run]:
     for given in folders:
         folder = Path(given).expanduser().resolve()
         below = (history.parent for history in folder.rglob(files.HISTORY))
-        found = sorted(one for one in below if (one / files.SETTINGS).exists())
+        found = [one for one in below if (one / files.SETTINGS).exists()]
+        found.sort(key=lambda one: re.sub(r"\d+", lambda digits: digits[0].zfill(12), str(one)))
         if not found:
             raise InputError(f"There is no run with a history in or below {given}.")
         paths += found

@@ -3,6 +3,7 @@
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -165,7 +166,8 @@ class _Parcel(NamedTuple):
                     (draft / name).parent.mkdir(parents=True, exist_ok=True)
                     (draft / name).write_bytes(data)
                 draft.rename(folder)
-        return self.outcome
+        result = self.outcome.result
+        return self.outcome._replace(result=result and replace(result, folder=folder))
 
 
 def _attempt_elsewhere(trial: Trial) -> _Parcel:
