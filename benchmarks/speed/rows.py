@@ -1,5 +1,6 @@
 """The rows of the speed table. Each gives the product's rate first, then its rivals' rates."""
 
+import json
 import os
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from time import perf_counter, process_time
 import numpy as np
 
 import ray_efttsa as ef
-from benchmarks.speed import product
+from benchmarks.speed import fashion, product
 from benchmarks.speed.peers import gloo, in_process, on_ray
 from benchmarks.speed.product import problem, rounds_per_second
 from benchmarks.speed.workload import AGENTS
@@ -128,6 +129,12 @@ def start_up():
     return {"solve": starts_per_second(FIRST_ROUND), "bare Ray": starts_per_second(BARE_RAY)}
 
 
+def narrow_link():
+    command = [".ci/offline", sys.executable, "-m", "benchmarks.speed.narrow_link"]
+    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return json.loads(printed.split("rates ")[-1].splitlines()[0])
+
+
 # Each row with the least ratio, to the fastest rival, that meets its target.
 ROWS = {
     "server-100": (10, partial(against_server, 100, STEPS[100], "auto")),
@@ -143,6 +150,8 @@ ROWS = {
         f"topk-{kind}": (0.8, partial(top_one_percent, kind))
         for kind in ("ties", "zeros", "sorted")
     },
+    "narrow-link": (10, narrow_link),
+    "fashion": (2, fashion.race),
     "slow-oracle": (1.8, slow_oracle),
     "sim-100": (1 / 3, partial(simulator, 100, in_process.numpy_loop)),
     "sim-1e4": (1 / 1.3, partial(simulator, 10_000, in_process.numpy_loop)),

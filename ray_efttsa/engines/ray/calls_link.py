@@ -13,6 +13,7 @@ from ray_efttsa.core.messages import Reply, Task, Tasks
 from ray_efttsa.engines.ray.frames import AgentLost, frame, unframe
 
 _INLINE = 96 * 1024  # Ray moves larger values through its object store anyway
+_INLINE_PATCH = 16 * 1024  # whoever compresses is short of bandwidth
 
 
 class CallsLink:
@@ -32,9 +33,11 @@ class CallsLink:
         encoded: Task | None = None
         for agent, task in tasks:
             if task is not encoded:
-                encoded, parcel = task, _wrap(*wire.encode_task(task), self._incarnation)
-                if self._barrier and not isinstance(parcel, bytes):
-                    parcel = ray.put(parcel)
+                encoded, (head, body) = task, wire.encode_task(task)
+                parcel = _wrap(head, body, self._incarnation)
+                most = _INLINE_PATCH if isinstance(body, bytes) else _INLINE
+                if self._barrier and wire.body_size(body) > most:
+                    parcel = ray.put(parcel)  # which travels once to each node, not to each agent
             self._calls[self._methods[agent].remote(parcel)] = agent
 
     def receive(self, timeout: float) -> Sequence[Reply]:
