@@ -74,7 +74,7 @@ def long_run(rounds: int, folder: Path) -> bool:
     samples = []
 
     def sample(snapshot: ef.Snapshot) -> None:
-        if rounds > snapshot.step >= (len(samples) + 1) * rounds / 10:
+        if rounds > snapshot.steps >= (len(samples) + 1) * rounds / 10:
             samples.append(megabytes())
 
     result = ef.solve(problem(10), steps=rounds, callback=sample, out=folder / "long", **SETTINGS)
@@ -86,11 +86,11 @@ def many_solves(solves: int, folder: Path) -> bool:
     """In turn on each link; one in four gets Ctrl-C, and one in four has a callback that raises."""
 
     def interrupt(snapshot: ef.Snapshot) -> None:
-        if snapshot.step == 20:
+        if snapshot.steps == 20:
             os.kill(os.getpid(), signal.SIGINT)
 
     def fail(snapshot: ef.Snapshot) -> None:
-        if snapshot.step == 20:
+        if snapshot.steps == 20:
             raise LookupError
 
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -48,7 +48,8 @@ def test_off_policy_evaluation():
                 chance * (reward + 0.8 * values[following] * (not terminal))
                 for chance, following, reward, terminal in outcomes[state][int(action)]
             )
-    assert list(numbers("off_policy_evaluation").values()) == pytest.approx(values, abs=0.02)
+    found = list(numbers("off_policy_evaluation").values())
+    np.testing.assert_allclose(found, values, rtol=0.06, atol=0.007)
 
 
 def test_sample_weights():

@@ -78,12 +78,12 @@ def actors():
     return descendants("ray::AgentActor") + descendants("ray::CoordinatorActor")
 
 
-def prepare_for_own_ray(monkeypatch, loopback=True):
+def prepare_for_own_ray(monkeypatch):
     """For a Ray that the test starts: a token, and no word to metadata or statistics servers."""
     assert _INSIDE in os.environ
     Path.home().joinpath("ray_bootstrap_config.yaml").write_text("{}")
     monkeypatch.setenv("RAY_AUTH_TOKEN", os.urandom(16).hex())
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_USAGE_STATS_REPORT_URL", "http://127.0.0.1:1")
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0" if loopback else "1")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # no search for its address
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)

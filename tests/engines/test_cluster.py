@@ -147,7 +147,7 @@ def make(index, log):
 
 @on_own_host
 def test_two_hosts_with_no_disk_in_common_and_a_partition(monkeypatch, tmp_path):
-    prepare_for_own_ray(monkeypatch, loopback=False)
+    prepare_for_own_ray(monkeypatch)
     code, log = tmp_path / "code", tmp_path / "log"
     for name, text in USERS_CODE.items():
         (code / name).parent.mkdir(parents=True, exist_ok=True)
@@ -173,7 +173,7 @@ def test_two_hosts_with_no_disk_in_common_and_a_partition(monkeypatch, tmp_path)
 
     def partition(snapshot):
         """A short one, and then one that lasts."""
-        if cuts and snapshot.step >= cuts[0]:
+        if cuts and snapshot.steps >= cuts[0]:
             cuts.pop(0)
             sh(f"{there} ip link set far down")
             if cuts:

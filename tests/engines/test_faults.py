@@ -64,7 +64,7 @@ def test_a_lost_coordinator_is_replaced(link, blow, cause, tmp_path):
     mark = tmp_path / "mark"
 
     def strike(snapshot):
-        if snapshot.step >= 250 and not mark.exists():
+        if snapshot.steps >= 250 and not mark.exists():
             mark.touch()
             (coordinator,) = descendants("ray::CoordinatorActor")
             coordinator.send_signal(blow)

@@ -87,7 +87,7 @@ def test_exponents_on_the_mountain(name):
 @pytest.mark.parametrize("variant", study.VARIANTS)
 def test_the_clock_gains_on_a_mountain_and_costs_little_under_steady_noise(variant):
     settings = study.VARIANTS[variant]
-    assert study.clock_ratio(study.mountain(8192, 0.5), 8192, 64, **settings) < 0.1
+    assert study.clock_ratio(study.mountain(2**14), 2**14, 64, **settings) < 0.1
     assert study.clock_ratio(lambda k: 1.0, 1024, 64, **settings) < 1.1
 
 
