@@ -109,7 +109,7 @@ def sweep(
         label = f"agents={count}" if len(counts) > 1 else ""
         cases[label] = {"problem": source.build(), "agents": count, "origin": source.origin()}
     axes: dict[str, dict[Any, Any]] = {
-        "steps": {one: one for one in steps or [source.steps]},
+        "steps": {one: one for one in steps} if steps else {None: source.steps},
         "schedule": {spec: parse_schedule(spec) for spec in schedule or ()},
         "compressor": {spec: parse_compressor(spec) for spec in compressor or ()},
         "local_steps": {one: one for one in local_steps or ()},

@@ -91,10 +91,10 @@ def _run_on_timing(
         )
     else:  # steps that suited one problem mean nothing to another
         changes = {"schedule": None, "tolerance": None} | changes
-    arguments = recorded_arguments(run, changes) | {"progress": progress}
+    arguments = recorded_arguments(run, changes)
     arguments["engine"] = studies.recorded_timing(run.path, arguments["agents"])
     problem = source.build()
     with output_folder(out, source.label) as folder:
-        result = solve(problem, out=folder, origin=source.origin(), **arguments)
+        result = solve(problem, out=folder, origin=source.origin(), progress=progress, **arguments)
     print(closing_summary(result, open_run(folder), source))
     print(f"Seconds are virtual: each task took as long as one recorded in {run.path}.")

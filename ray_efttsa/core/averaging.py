@@ -38,7 +38,7 @@ class Spread:
 
     def around(self, average: Vector, weight: float) -> Vector:
         squares = self._squares + self._mass * np.square(self._mean - average)
-        return np.sqrt(squares / weight**3)  # type: ignore[no-any-return]
+        return np.sqrt(squares / weight**3)
 
     def state_dict(self) -> State:
         return [self.count, self._weight, self._mass, self._mean, self._squares]

@@ -101,7 +101,8 @@ class Layout:
         leaves = [leaf for start in (x0, y0) if start is not None for _, leaf in _walk(start)]
         # A Python number has no precision of its own, so it follows the arrays beside it.
         dtypes = {np.asarray(leaf).dtype for leaf in leaves if type(leaf) not in (int, float)}
-        self.dtype = np.dtype(np.float32 if dtypes == {np.dtype(np.float32)} else np.float64)
+        single = dtypes == {np.dtype(np.float32)}
+        self.dtype: np.dtype[np.floating] = np.dtype(np.float32 if single else np.float64)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Unpickling makes a new dtype object, and `flatten` recognises the usual one by identity.

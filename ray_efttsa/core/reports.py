@@ -104,13 +104,9 @@ class Reporter:
         ):
             if variable.size:
                 scalars[f"step_size/{size}"] = float(sizes[block])
-                if masses[
-                    block
-                ]:  # the mean direction since the last report, in which noise cancels
+                if mass := masses[block]:  # the mean direction since then, in which noise cancels
                     moved = model.point[variable.span] - point[variable.span]
-                    scalars[f"residual/{equation}"] = (
-                        math.sqrt(np.vdot(moved, moved)) / masses[block]
-                    )
+                    scalars[f"residual/{equation}"] = math.sqrt(np.vdot(moved, moved)) / mass
         scalars |= {"bytes/up": meters.bytes_up, "bytes/down": meters.bytes_down}
         if seconds > then and meters.updates > updates:
             scalars["throughput/updates_per_second"] = (meters.updates - updates) / (seconds - then)

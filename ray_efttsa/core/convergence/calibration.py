@@ -32,7 +32,7 @@ def covariance(edges: Vector, rate: float) -> Vector:
     with_end = carried * np.exp(-decay) * at_start + kicks * (carried - kept) / decay
     gaps = np.maximum(edges[:-1, 1] - edges[1:, 1, None], 0)
     later = np.triu(with_end[:, None] * np.exp(-rate * gaps) * carried, 1)
-    return later + later.T + np.diag(own)  # type: ignore[no-any-return]
+    return later + later.T + np.diag(own)
 
 
 def forgetting_rate(means: Vector, edges: Vector) -> float:

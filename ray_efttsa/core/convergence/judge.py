@@ -129,7 +129,7 @@ class Judge:
         means = trail.latest(0, count)
         rounding = self._rounding(means)
         if seen.noiseless:
-            return np.abs(x - model.point[span]) + 2 * seen.remaining + _STALL * rounding  # type: ignore[no-any-return]
+            return np.abs(x - model.point[span]) + 2 * seen.remaining + _STALL * rounding
         marks = np.array(trail.marks[-max(count, averaged) - 1 :])
         if averaged < _LEAST_BATCHES or not np.diff(marks[:, 1]).all():
             return None

@@ -88,8 +88,8 @@ class _KnownNoise(_KnownRadius):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not callable(self.noise):
-            levels = [require_positive("noise", one, or_zero=True) for one in np.ravel(self.noise)]  # type: ignore[arg-type]
-            self.noise = tuple(levels) if np.ndim(self.noise) else levels[0]  # type: ignore[arg-type]
+            levels = [require_positive("noise", one, or_zero=True) for one in np.ravel(self.noise)]
+            self.noise = tuple(levels) if np.ndim(self.noise) else levels[0]
 
     def begin(self, plan: "Plan") -> None:
         super().begin(plan)

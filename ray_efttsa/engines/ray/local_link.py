@@ -159,9 +159,7 @@ def serve(agent: Agent, path: str, key: bytes) -> None:
             connection.sendall(key + agent.index.to_bytes(4))
             descriptors = socket.recv_fds(connection, 1, 3)[1]
         for descriptor in descriptors:
-            os.set_inheritable(
-                descriptor, False
-            )  # or an oracle's child would hide this one's death
+            os.set_inheritable(descriptor, False)  # or an oracle's child would hide its death
             cleanup.callback(os.close, descriptor)
         if descriptors:
             _answer_forever(agent, _Slots(agent.plan, descriptors[0]), *descriptors[1:])

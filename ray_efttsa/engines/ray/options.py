@@ -22,7 +22,7 @@ class Ray(Engine):
     Args:
         address: a cluster to join. By default: the Ray that the caller has initialised, else
             $RAY_ADDRESS, else a private one on loopback that ends with the program.
-        link: "local" (sockets and shared memory, on this node), "calls" (actor calls), or "auto".
+        link: "local" (pipes and shared memory, on this node), "calls" (actor calls), or "auto".
         cpus: reserved for each agent. By default 1 while the cluster can grow, else none.
         gpus, memory, resources: also reserved for each agent; memory is in bytes.
         labels: a Ray label selector for the agents' nodes.
