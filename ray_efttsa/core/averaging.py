@@ -1,11 +1,12 @@
 """The running weighted average of iterates, and how much it has wavered."""
 
+from functools import partial
+
 import numpy as np
 
+from ray_efttsa.core.blocks import blockwise
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.packing import State
-
-_BLOCK = 1 << 15
 
 
 class Spread:
@@ -29,11 +30,13 @@ class Spread:
         if not mass:
             return
         share = mass / (self._mass + mass)
-        for start in range(0, total.size, _BLOCK):
-            block = slice(start, start + _BLOCK)
-            gap = total[block] / weight - self._mean[block]
-            self._mean[block] += share * gap
-            self._squares[block] += (share * self._mass) * gap * gap
+
+        def update(total: Vector, mean: Vector, squares: Vector) -> None:
+            gap = total / weight - mean
+            mean += share * gap
+            squares += (share * self._mass) * gap * gap
+
+        blockwise(update, total, self._mean, self._squares)
         self._mass += mass
 
     def around(self, average: Vector, weight: float) -> Vector:
@@ -64,12 +67,7 @@ class Average:
         ahead = weight * (local_steps - 1) / (2 * local_steps)
         weight, self._carried = weight - ahead + self._carried, ahead
         self.weight += weight
-        if point.size <= _BLOCK:
-            self.total += np.multiply(point, weight, dtype=float)
-            return
-        for start in range(0, point.size, _BLOCK):  # so that the products stay in cache
-            block = slice(start, start + _BLOCK)
-            self.total[block] += np.multiply(point[block], weight, dtype=float)
+        blockwise(partial(_accumulate, weight), self.total, point)
 
     def mark(self, entries: int) -> None:
         """Adds the present average of the first `entries`, which are x, to the spread."""
@@ -89,3 +87,7 @@ class Average:
     def load_state_dict(self, state: State) -> None:
         self.total, self.weight, self._carried, spread = state
         self.spread.load_state_dict(spread)
+
+
+def _accumulate(weight: float, total: Vector, point: Vector) -> None:
+    total += np.multiply(point, weight, dtype=float)

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain
+from operator import iadd
 from typing import Any
 
 import numpy as np
 
 from ray_efttsa.core import wire
 from ray_efttsa.core.averaging import Average
+from ray_efttsa.core.blocks import blockwise
 from ray_efttsa.core.downlink import Patches
 from ray_efttsa.core.errors import InputError
 from ray_efttsa.core.fairness import add_to_tally
@@ -18,8 +21,6 @@ from ray_efttsa.core.meters import Meters
 from ray_efttsa.core.packing import State
 from ray_efttsa.core.plan import Plan
 from ray_efttsa.core.schedules.base import Progress, Schedule
-
-_BLOCK = 1 << 15
 
 
 class Model:
@@ -115,12 +116,8 @@ class Model:
                 else:
                     change += weight * payload
             return change
-        if plan.layout.size <= _BLOCK:
-            return _scaled_sum(payloads, 1 / plan.agents, None)
         change = np.empty(plan.layout.size, plan.layout.dtype)
-        for start in range(0, change.size, _BLOCK):  # so that the running sum stays in cache
-            block = slice(start, start + _BLOCK)
-            _scaled_sum([payload[block] for payload in payloads], 1 / plan.agents, change[block])
+        blockwise(partial(_scaled_sum, 1 / plan.agents), change, *payloads)
         return change
 
     def _measure(self, task: Step, updates: Sequence[Update], share: float) -> None:
@@ -140,7 +137,7 @@ class Model:
 
     def apply(self, change: Vector) -> None:
         """Makes the next version of z out of `change`, whose memory it takes over."""
-        change += self.point
+        blockwise(iadd, change, self.point)
         self.point = self.plan.project(change) if self.plan.projects else change
         self.version += 1
         self._broadcast = None
@@ -164,11 +161,7 @@ class Model:
         self.schedule.load_state_dict(state["schedule"])
 
 
-def _scaled_sum(vectors: list[Vector], scale: float, out: Vector | None) -> Vector:
-    if len(vectors) == 1:
-        return np.multiply(vectors[0], scale, out)
-    total = np.add(vectors[0], vectors[1], out)
-    for vector in vectors[2:]:
-        total += vector
-    total *= scale
-    return total
+def _scaled_sum(scale: float, out: Vector, total: Vector, *others: Vector) -> None:
+    for vector in others:
+        total = np.add(total, vector, out)
+    np.multiply(total, scale, out)

@@ -24,6 +24,7 @@ def make_oracle(jitter):
     [
         (5, np.float64, {"schedule": ef.AutoSteps(), "steps": 400}),
         (30_000, np.float64, {}),
+        (600_000, np.float64, {"steps": 12}),  # which the coordinator shares among threads
         (3000, np.float32, {"compressor": ef.QSGD(), "timing": ef.FixedDelay(3)}),
         (40_000, np.float32, {"compressor": ef.TopK(fraction=0.02), "local_steps": 4}),
     ],

@@ -9,6 +9,7 @@ import ray
 from threadpoolctl import threadpool_limits
 
 from ray_efttsa.core.agent import Agent
+from ray_efttsa.core.blocks import share_blocks_among
 from ray_efttsa.core.coordinator import Coordinator
 from ray_efttsa.core.copying import Frozen
 from ray_efttsa.core.layout import Vector
@@ -19,6 +20,8 @@ from ray_efttsa.engines.memory import keep_freed_memory
 from ray_efttsa.engines.ray import calls_link, local_link
 from ray_efttsa.engines.ray.frames import AgentLost
 from ray_efttsa.engines.ray.shipping import Code
+
+_MOST_THREADS = 4  # beyond which memory, not arithmetic, sets the pace
 
 
 def prepare_process(code: Code, threads: int) -> None:
@@ -86,6 +89,8 @@ class CoordinatorActor(_Actor):
         incarnation: int,
     ) -> None:
         plan = frozen_plan.thaw()
+        if plan.in_lockstep:
+            share_blocks_among(min(os.cpu_count() or 1, _MOST_THREADS))
         self._link: local_link.LocalLink | calls_link.CallsLink = (
             local_link.LocalLink(plan)
             if local

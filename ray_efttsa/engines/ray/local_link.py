@@ -21,6 +21,7 @@ import numpy as np
 import ray
 
 from ray_efttsa.core.agent import Agent
+from ray_efttsa.core.blocks import blockwise
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.messages import Reply, Task, Tasks
 from ray_efttsa.core.plan import Plan
@@ -131,7 +132,7 @@ class LocalLink:
                     if type(body) is bytes:
                         data = frame(head, body, _NO_SLOT)
                     else:
-                        self._slots.down[agent][:] = body
+                        blockwise(np.copyto, self._slots.down[agent], body)
                         data = PREFIX.pack(0, len(head), agent) + head
                 _write(self._pipe_to[agent], data)
         except BrokenPipeError:
