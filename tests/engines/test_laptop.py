@@ -70,6 +70,7 @@ def test_under_uv_run_it_keeps_to_loopback_keeps_quiet_and_leaves_nothing(tmp_pa
     assert bound and all((getattr(ip, "ipv4_mapped", None) or ip).is_loopback for ip in bound)
     (raylet,) = descendants("raylet/raylet")
     assert len(raylet.environ()["RAY_AUTH_TOKEN"]) == 64
+    assert {actor.nice() for actor in actors()} == {psutil.Process().nice()}
     (tmp_path / "go").touch()
     lines = program.stdout.read().splitlines()
     assert (program.wait(), program.stderr.read()) == (0, "")

@@ -76,6 +76,8 @@ def _start_private() -> None:
     environment = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: listen on loopback only
         "RAY_USAGE_STATS_ENABLED": "0",
+        # At Ray's niceness of 15, one busy program beside it slows a run down tenfold.
+        "RAY_worker_niceness": str(os.nice(0)),
     }
     with (
         # Ray reads its switches on import, so they are set both here and for its child processes.
