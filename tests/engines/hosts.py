@@ -32,7 +32,16 @@ def on_own_host(test):
         if not _may_unshare():
             pytest.skip("needs Linux, root, unshare and ip, to make namespaces")
         name = os.environ["PYTEST_CURRENT_TEST"].removesuffix(" (call)")
-        command = [sys.executable, "-m", "pytest", "-qrs", "-p", "no:cacheprovider", name]
+        command = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-qrs",
+            "--tb=short",
+            "-p",
+            "no:cacheprovider",
+            name,
+        ]
         # The shell stays as process 1, and reaps orphans.
         command = [*_UNSHARE, "bash", "-c", f'{_SET_UP} && "$@"; exit $?', "host", *command]
         kept = {key: os.environ[key] for key in os.environ if not re.search("(?i)^RAY_|proxy", key)}

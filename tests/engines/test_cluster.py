@@ -148,6 +148,7 @@ def make(index, log):
 @on_own_host
 def test_two_hosts_with_no_disk_in_common_and_a_partition(monkeypatch, tmp_path):
     prepare_for_own_ray(monkeypatch)
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "1")  # or no second node may join
     code, log = tmp_path / "code", tmp_path / "log"
     for name, text in USERS_CODE.items():
         (code / name).parent.mkdir(parents=True, exist_ok=True)
