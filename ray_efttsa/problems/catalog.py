@@ -35,7 +35,7 @@ TASKS = {
     "baird": Task("Baird's counterexample, where TD(0) diverges", 10_000, "gradient_td:baird"),
     "boyan": Task("Boyan's chain, with known value weights", 20_000, "gradient_td:boyan"),
 }
-_FILE_OPTIONS = ("features", "ignore", "decimal")
+_FILE_OPTIONS = ("features", "ignore", "decimal", "encoding")
 
 
 def build(

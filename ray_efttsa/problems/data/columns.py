@@ -18,6 +18,7 @@ from ray_efttsa.problems.data.numbers import MISSING, is_number, parse
 MAX_CATEGORIES = 100
 _ID_WORDS = {"id", "uuid", "guid"}
 _COUNTER_NAMES = {"#", "index", "idx", "row", "row number", "row no", "rownames", "no", "nr", "key"}
+_LIKE_ID = re.compile(r"(id|number|nummer|\b(no|nr|num|code|key|serial|sku))$")
 _LEAVE_OUT = "Mend it, or leave the column out with --option ignore=COLUMN."
 
 
@@ -27,8 +28,10 @@ def named_like_note(name: str, sample: list[str], labelled: bool) -> bool:
     They must, because ID and KEY are also shares, and NO is a gas.
     """
     words = words_of(name)
-    if name.lower() in ROLE_NAMES or named_like_date(name):
+    if name.lower() in ROLE_NAMES:
         return True
+    if named_like_date(name):  # date_diff is a feature; 45322 is how a spreadsheet stores a date
+        return len(words) == 1 or not all(re.fullmatch(r"-?\d{1,4}([.,]\d*)?", c) for c in sample)
     if not labelled and name.lower() in PERIOD_NAMES:
         return True
     counter = (" ".join(words) or name) in _COUNTER_NAMES or name.startswith("Unnamed: ")
@@ -40,11 +43,7 @@ def named_like_note(name: str, sample: list[str], labelled: bool) -> bool:
 def holds_note(name: str, column: pd.Series, labelled: bool) -> bool:
     """Whether the values show dates, a running number, or text that makes no categories."""
     if is_numeric(column):
-        values = column.to_numpy(float)
-        counts = (
-            abs(values[-1] - values[0]) == len(values) - 1 and (abs(np.diff(values)) == 1).all()
-        )
-        return len(values) >= 10 and bool(counts or all(map(_is_day, values)))
+        return _numbers_rows(name, column.to_numpy(float))
     cells = as_text(column)
     sample = [cell for cell in cells[:: max(1, len(cells) // 50)] if cell.lower() not in MISSING]
     if 2 * sum(map(looks_like_date, sample)) > len(sample):
@@ -54,12 +53,33 @@ def holds_note(name: str, column: pd.Series, labelled: bool) -> bool:
     if not labelled:
         return not any(re.search(r"\d", cell) for cell in sample)
     distinct = len(set(cells) - {""})
-    if distinct == 1 or distinct > max(5, len(cells) // 2):
+    if distinct > min(MAX_CATEGORIES, max(5, len(cells) // 2)):
+        _warn_of_guess(name, f"its {distinct:,} different texts make no categories")
         return True
-    if distinct > MAX_CATEGORIES:
-        message = f"Column {name!r} is left out: it has over {MAX_CATEGORIES} different texts."
-        warnings.warn(message, RunWarning, stacklevel=2)
-    return distinct > MAX_CATEGORIES
+    return distinct == 1
+
+
+def _numbers_rows(name: str, values: Vector) -> bool:
+    """Whether these are dates or ids. In a file sorted by label, an id gives the label away."""
+    if len(values) < 10 or not (np.isfinite(values) & (values == values.round())).all():
+        return False
+    rises = np.diff(values) * np.sign(values[-1] - values[0])
+    if (rises == 1).all() or all(map(_is_day, values)):
+        return True
+    in_order = len(values) >= 30 and (rises > 0).all()
+    if in_order or (_LIKE_ID.search(" ".join(words_of(name))) and pd.Index(values).is_unique):
+        _warn_of_guess(name, "its whole numbers never repeat, like ids")
+        return True
+    return False
+
+
+def _warn_of_guess(name: str, reason: str) -> None:
+    warnings.warn(
+        f"Column {name!r} is left out: {reason}. The options features and ignore overrule or "
+        "confirm this.",
+        RunWarning,
+        stacklevel=3,
+    )
 
 
 def as_features(name: str, column: pd.Series, decimal: str, categories: bool) -> dict[str, Vector]:

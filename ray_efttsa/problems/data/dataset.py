@@ -32,6 +32,7 @@ class DataFile:
         features: the only columns to use, separated by commas; by default, all but ids and dates.
         ignore: columns to leave out, separated by commas.
         decimal: "." or ",", for a table whose numbers leave it open.
+        encoding: of a text file that is neither UTF-8 nor UTF-16, such as "cp1252".
     """
 
     path: Path | str
@@ -39,6 +40,7 @@ class DataFile:
     features: str = ""
     ignore: str = ""
     decimal: str = ""
+    encoding: str = ""
 
     def read(self, *, labelled: bool = True) -> "Dataset":
         from ray_efttsa.problems.data.reading import read

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,8 @@ from ray_efttsa.problems.data.dataset import Dataset
 
 _DATE_WORDS = {"date", "dates", "datetime", "timestamp", "datum", "fecha"}
 PERIOD_NAMES = {"time", "day", "week", "month", "quarter", "year", "period"}
+_FORMATS_NOT_GUESSED = ("%b-%y", "%b %y", "%m.%Y", "%Y%m%d", "%YM%m")
+_ADVICE = "Write dates as 2024-01-31."
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     r"([a-z]{3,9},? )?"  # a weekday
@@ -48,20 +51,34 @@ def time_order(data: Dataset) -> Vector:
             or counts_periods
         ):
             return _order(name, cells, data.rows)
+    for name, values in data.notes.items():
+        if name.lower() == "year" and not pd.Series(values).is_monotonic_increasing:
+            raise InputError(
+                f"The years in column {name!r} do not rise. Put the oldest row first, or give one "
+                "column of dates such as 2024-01-31."
+            )
     return np.arange(len(data.rows))
 
 
 def _order(name: str, cells: pd.Series, rows: Vector) -> Vector:
     """01/02/2024 has two readings. Only the order matters, so they need only agree on that."""
     readings = _readings(cells)
-    whole = [times for times in readings if times.notna().all()]
+    whole = {form: times for form, times in readings.items() if times.notna().all()}
     if not whole:
-        first = min(readings, key=lambda times: times.isna().sum()).isna().argmax()
+        first = min(readings.values(), key=lambda times: times.isna().sum()).isna().argmax()
         raise InputError(
-            f"Row {rows[first]}, column {name!r}: {cells.iloc[first]!r} is no date like the rest."
+            f"Row {rows[first]}, column {name!r}: {cells.iloc[first]!r} is no date like the rest. "
+            f"{_ADVICE}"
         )
-    sorted_already = [t for t in whole if t.is_monotonic_increasing or t.is_monotonic_decreasing]
-    times, *others = sorted_already or whole
+    # A reading that leaves the rows in order has proved itself. Otherwise it needs a full year.
+    trusted = [t for t in whole.values() if t.is_monotonic_increasing or t.is_monotonic_decreasing]
+    trusted = trusted or [t for form, t in whole.items() if "%Y" in form or form == "ISO8601"]
+    if not trusted:
+        raise InputError(
+            f"The dates in column {name!r}, such as {cells.iloc[0]!r}, seem out of order, and "
+            f"their spelling is too unclear to sort them. {_ADVICE}"
+        )
+    times, *others = trusted
     if times.duplicated().any():
         first = times.duplicated().argmax()
         raise InputError(f"Row {rows[first]} repeats the date {cells.iloc[first]!r}.")
@@ -74,18 +91,18 @@ def _order(name: str, cells: pd.Series, rows: Vector) -> Vector:
     return order
 
 
-def _readings(cells: pd.Series) -> list[pd.Series]:
-    serial = pd.to_numeric(cells, errors="coerce")
-    if pd.notna(serial.iloc[0]):
-        return [serial]
-    readings = []
+def _readings(cells: pd.Series) -> dict[str, pd.Series]:
+    """The cells as times, under each format that the first cell suggests."""
+    first = cells.iloc[0]
+    parse = partial(pd.to_datetime, cells, errors="coerce", utc=True)
+    if re.match(r"\d{4}-\d\d-\d\d", first):
+        return {"ISO8601": parse(format="ISO8601")}
+    readings = {form: parse(format=form) for form in _FORMATS_NOT_GUESSED}
+    if re.fullmatch(r"-?\d+(\.\d*)?", first):
+        return {"number": pd.to_numeric(cells, errors="coerce"), **readings}
     for day_first in (False, True):
         with warnings.catch_warnings(action="ignore"):  # pandas remarks on the order it prefers
-            form = guess_datetime_format(cells.iloc[0], dayfirst=day_first) or "mixed"
-        if re.match(r"\d{4}-\d\d-\d\d", cells.iloc[0]):
-            form = "ISO8601"
+            form = guess_datetime_format(first, dayfirst=day_first) or "mixed"
         if not form.startswith("%Y") or not day_first:  # nobody writes year, day, month
-            readings.append(
-                pd.to_datetime(cells, format=form, dayfirst=day_first, errors="coerce", utc=True)
-            )
+            readings[f"{form} {day_first}"] = parse(format=form, dayfirst=day_first)
     return readings

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ray_efttsa.core.errors import InputError
-from ray_efttsa.problems.data.dataset import LABEL_NAMES
+from ray_efttsa.problems.data.dataset import LABEL_NAMES, DataFile
 from ray_efttsa.problems.data.numbers import is_number
 
 _SAMPLE_CHARACTERS = 2**18
@@ -26,9 +26,9 @@ class Header(NamedTuple):
     """The first rows of data."""
 
 
-def find_header(path: Path, target: str | None) -> Header:
+def find_header(file: DataFile) -> Header:
     """Title rows and empty rows are passed over. Without a header, columns are named 1, 2, ..."""
-    with path.open(encoding="utf-8-sig", newline="") as stream:
+    with Path(file.path).open(encoding=file.encoding, newline="") as stream:
         lines = stream.readlines(_SAMPLE_CHARACTERS)
         lines += [stream.readline() for _ in range(_SAMPLE_LINES - len(lines))]
     separator, rows = _split(lines)
@@ -39,10 +39,15 @@ def find_header(path: Path, target: str | None) -> Header:
     while len(rows) > 1 and _is_title(rows[0][1], rows[1][1], full):
         del rows[0]
     number, first = rows[0]
-    if len(rows) > 1 and not _is_header(first, [cells for _, cells in rows[1:]], target):
+    if len(rows) > 1 and not _is_header(first, [cells for _, cells in rows[1:]], file.target):
         return Header(separator, [str(column + 1) for column in range(width)], number - 1, rows)
     if len(rows) == 1:
         raise InputError("It needs at least two rows.")
+    if _is_second_header(rows[1][1], [cells for _, cells in rows[2:22]]):
+        raise InputError(
+            f"Row {rows[1][0]} has no numbers, unlike those below. If it belongs to the header, "
+            "as units do, delete it."
+        )
     if all(len(cells) == len(first) + 1 and cells[-1] for _, cells in rows[1:]):
         first = ["", *first]  # R writes no header above its row names
     names = [" ".join(name.split()) for name in first] + [""] * (width - len(first))
@@ -86,6 +91,12 @@ def _is_title(cells: list[str], below: list[str], full: int) -> bool:
     if cells[0].startswith("#") and not any(map(is_number, below)):
         return True
     return filled < _filled(below) and not any(map(is_number, below))
+
+
+def _is_second_header(cells: list[str], below: list[list[str]]) -> bool:
+    begins_like_number = any(re.match(r"\W*\d", cell) for cell in cells)  # dates do too
+    columns = zip(*below, strict=False)
+    return not begins_like_number and any(all(map(is_number, column)) for column in columns)
 
 
 def _is_header(cells: list[str], below: list[list[str]], target: str | None) -> bool:

@@ -22,10 +22,10 @@ class _Line(NamedTuple):
     pairs: str
 
 
-def read_libsvm(path: Path) -> Dataset:
+def read_libsvm(path: Path, encoding: str) -> Dataset:
     """Rows are numbered by line, and features are named by the index that the file gives them."""
     rows, labels, parts = [], [], []
-    with path.open(encoding="utf-8-sig") as stream:
+    with path.open(encoding=encoding) as stream:
         remaining = _lines(stream)
         while lines := list(islice(remaining, _LINES_AT_ONCE)):
             rows += [line.number for line in lines]

@@ -1,5 +1,6 @@
 """The one door for data files: pick the reader, then check what it found."""
 
+import json
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -14,11 +15,12 @@ from ray_efttsa.problems.data.dataset import (
     Dataset,
     chosen,
     is_sparse,
+    names_in,
 )
 
 _PACKED = (".gz", ".bz2", ".xz", ".zip", ".zst")
 _FOREIGN = (".xlsx", ".xls", ".ods", ".parquet", ".json", ".npy", ".pkl", ".h5", ".mat", ".arff")
-_LIBSVM_LINE = re.compile(rb"^[^\s#;]+([ \t]+\w+:[^\s:,;]+)+[ \t]*(#.*|\r)?$", re.MULTILINE)
+_LIBSVM_LINE = re.compile(r"^[^\s#;]+([ \t]+\w+:[^\s:,;]+)+[ \t]*(#.*)?$", re.MULTILINE)
 
 
 def read(file: DataFile, *, labelled: bool) -> Dataset:
@@ -28,8 +30,11 @@ def read(file: DataFile, *, labelled: bool) -> Dataset:
         raise InputError(f"There is no data file {str(path)!r}.")
     try:
         return _checked(_read(replace(file, path=path), path, labelled))
-    except UnicodeDecodeError:
-        raise InputError(f"{path.name} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    except UnicodeError:
+        raise InputError(
+            f"{path.name} is not {file.encoding or 'UTF-8'} text. Save it as UTF-8, or name its "
+            "encoding, such as --option encoding=cp1252 for Excel's in western countries."
+        ) from None
     except OSError as error:
         raise InputError(f"{path.name} cannot be read: {error.strerror or error}.") from None
     except InputError as error:
@@ -49,22 +54,35 @@ def _read(file: DataFile, path: Path, labelled: bool) -> Dataset:
         from ray_efttsa.problems.data.npz import read_npz
 
         return _narrowed(read_npz(path, file.target, labelled), file)
+    file = replace(file, encoding=_encoding(path, file.encoding or "utf-8"))
     if suffix in (".libsvm", ".svm", ".svmlight") or (
-        suffix not in (".csv", ".tsv") and _looks_like_libsvm(path)
+        suffix not in (".csv", ".tsv") and _looks_like_libsvm(path, file.encoding)
     ):
         from ray_efttsa.problems.data.libsvm import read_libsvm
 
         if file.target is not None:
             raise InputError("A LIBSVM line begins with its label, so it takes no --target.")
-        return _narrowed(read_libsvm(path), file)
+        return _narrowed(read_libsvm(path, file.encoding), file)
     from ray_efttsa.problems.data.table import read_table
 
     return read_table(file, labelled)
 
 
-def _looks_like_libsvm(path: Path) -> bool:
+def _encoding(path: Path, given: str) -> str:
+    """A byte-order mark outranks the option."""
+    try:
+        "".encode(given)
+    except LookupError:
+        raise InputError(f"There is no encoding {given!r}.") from None
     with path.open("rb") as stream:
-        return _LIBSVM_LINE.search(stream.read(2**16).rpartition(b" ")[0]) is not None
+        marked = json.detect_encoding(stream.read(4))
+    return given if marked == "utf-8" else marked
+
+
+def _looks_like_libsvm(path: Path, encoding: str) -> bool:
+    with path.open(encoding=encoding) as stream:
+        whole_words = stream.read(2**16).rsplit(maxsplit=1)[:1]
+    return any(map(_LIBSVM_LINE.search, whole_words))
 
 
 def _narrowed(data: Dataset, file: DataFile) -> Dataset:
@@ -73,7 +91,7 @@ def _narrowed(data: Dataset, file: DataFile) -> Dataset:
     names = [str(name) for name in data.names]
     kept = np.isin(names, chosen(names, file, data.notes))
     aside = {} if is_sparse(data.features) else dict(zip(names, data.features.T, strict=True))
-    notes = {name: aside[name] for name in aside.keys() & set(file.ignore.split(","))}
+    notes = {name: aside[name] for name in aside.keys() & set(names_in(file.ignore))}
     notes = {**data.notes, **dict(sorted(notes.items()))}
     features = data.features if kept.all() else data.features[:, np.flatnonzero(kept)]
     return replace(data, features=features, names=data.names[kept], notes=notes)

@@ -1,16 +1,19 @@
 """CSV and TSV files, clean or as spreadsheets save them."""
 
+import re
 import warnings
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from ray_efttsa.core.errors import InputError
+from ray_efttsa.core.errors import InputError, RunWarning
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.problems.data import columns
 from ray_efttsa.problems.data.dataset import (
+    MAX_VALUES,
     DataFile,
     Dataset,
     chosen,
@@ -20,12 +23,16 @@ from ray_efttsa.problems.data.dataset import (
 )
 from ray_efttsa.problems.data.dates import looks_like_date
 from ray_efttsa.problems.data.header import Header, find_header
-from ray_efttsa.problems.data.numbers import decimal_mark
+from ray_efttsa.problems.data.numbers import decimal_mark, is_number
+
+_SUMMARY = re.compile(r"(grand )?totals?|sum|mean|average|summe|gesamt", re.IGNORECASE)
+_FOOTER_ROWS = 20  # at most
 
 
 def read_table(file: DataFile, labelled: bool) -> Dataset:
     """Rows are numbered as a spreadsheet shows them. Ids and dates become notes."""
-    header = find_header(Path(file.path), file.target)
+    header = find_header(file)
+    _require_few_cells(Path(file.path), header.separator)
     named = list(filter(None, header.names))
     label = label_name(named, file.target, "column") if labelled else None
     candidates = chosen([name for name in named if name != label], file)
@@ -39,7 +46,10 @@ def read_table(file: DataFile, labelled: bool) -> Dataset:
     decimal = file.decimal or _decimal(header, wanted)
     if decimal not in (".", ","):
         raise InputError(f"The option decimal must be . or , and not {decimal!r}.")
-    frame = _load(Path(file.path), header, wanted, decimal)
+    frame = _load(file, header, wanted, decimal)
+    if footer := _footer(frame):
+        # Read again, since the footer's words have turned columns of numbers into text.
+        frame = _load(file, header, wanted, decimal, rows=footer - header.rows_above_data - 1)
 
     features: dict[str, Vector] = {}
     notes: dict[str, Vector] = {}
@@ -61,6 +71,36 @@ def read_table(file: DataFile, labelled: bool) -> Dataset:
     return Dataset(matrix, names, frame.index.to_numpy(), labels, notes)
 
 
+def _require_few_cells(path: Path, separator: str) -> None:
+    """Counting separators takes a second where parsing would take minutes."""
+    with path.open("rb") as stream:
+        chunks = iter(partial(stream.read, 2**20), b"")
+        cells = sum(chunk.count(separator.encode()) for chunk in chunks)
+    if cells > MAX_VALUES:
+        raise InputError(
+            f"It has over {cells:,} cells, and the limit is {MAX_VALUES:,}. "
+            "Give sparse data as LIBSVM or as a sparse NPZ."
+        )
+
+
+def _footer(frame: pd.DataFrame) -> int | None:
+    """The number of the first row of totals or remarks below the data, if there is one."""
+    start = None
+    for number in frame.index[:0:-1][:_FOOTER_ROWS]:
+        cells = columns.as_text(frame.loc[number])
+        filled = np.flatnonzero(cells != "")
+        first = cells[filled[0]]
+        remark = len(filled) == 1 and not (is_number(first) or looks_like_date(first))
+        if not (remark or _SUMMARY.fullmatch(first.rstrip(":"))):
+            break
+        if (columns.as_text(frame[filled[0]]) == first).sum() > 1:
+            break  # a category, such as the grade "average"
+        message = f"Row {number}, {first[:40]!r}, is passed over as a total or a remark."
+        warnings.warn(message, RunWarning, stacklevel=2)
+        start = number
+    return start
+
+
 def _holds_dates(column: pd.Series) -> bool:
     return looks_like_date(str(column.iloc[0]))
 
@@ -75,19 +115,22 @@ def _decimal(header: Header, wanted: set[str]) -> str:
     return decimal_mark(cells, header.separator)
 
 
-def _load(path: Path, header: Header, numeric: set[str], decimal: str) -> pd.DataFrame:
+def _load(
+    file: DataFile, header: Header, numeric: set[str], decimal: str, rows: int | None = None
+) -> pd.DataFrame:
     """The rows that are not empty, indexed by their numbers. Other columns than these stay text."""
     text = {place: object for place, name in enumerate(header.names) if name not in numeric}
     try:
         # A column that mixes numbers and text is looked at cell by cell later.
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
             frame = pd.read_csv(
-                path,
+                file.path,
                 sep=header.separator,
-                encoding="utf-8-sig",
+                encoding=file.encoding,
                 header=None,
                 names=range(len(header.names)),
                 skiprows=header.rows_above_data,
+                nrows=rows,
                 skip_blank_lines=False,
                 skipinitialspace=True,
                 decimal=decimal,

@@ -45,7 +45,8 @@ def portfolio(
     data = data.read(labelled=False) if isinstance(data, DataFile) else data or _generated()
     if is_sparse(data.features) or len(data.names) < 2 or len(data.rows) < 3:
         raise InputError("A portfolio needs a full table of at least 2 assets and 3 periods.")
-    if {"open", "high", "low", "close"} <= {str(name).lower() for name in data.names}:
+    names = {str(name).lower() for name in data.names}
+    if "volume" in names or {"high", "close"} <= names:
         raise InputError("These are one asset's quotes. A portfolio needs one column per asset.")
     returns = _returns(data, values)
     means, spreads = returns.mean(axis=0), returns.std(axis=0)

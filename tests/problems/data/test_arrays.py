@@ -20,6 +20,12 @@ def test_libsvm_stays_sparse_and_keeps_line_numbers_indices_and_text_labels(tmp_
     assert data.rows.tolist() == [2, 4, 5]
 
 
+@pytest.mark.parametrize(("space", "encoding"), [("\t", "utf-8"), (" ", "utf-16")])
+def test_libsvm_is_recognised_however_it_was_saved(tmp_path, space, encoding):
+    (tmp_path / "a.txt").write_text("1 1:2 3:4\r\n0 2:1\r\n".replace(" ", space), encoding)
+    assert DataFile(tmp_path / "a.txt").read().features.toarray().tolist() == [[2, 0, 4], [0, 1, 0]]
+
+
 @pytest.mark.parametrize(
     "line", ["1 2:x", "1 3:1 2:1", "2:1 3:1", "1,2 3:1", "1 2:nan", "1 2", "1 99999999999999:1"]
 )

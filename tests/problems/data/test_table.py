@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from ray_efttsa.core.errors import InputError, RunWarning
-from ray_efttsa.problems.data import DataFile
+from ray_efttsa.problems.data import DataFile, table
 from ray_efttsa.problems.data.dates import time_order
 
 CLEAN = """id,date,income,score,label
@@ -32,6 +32,8 @@ def read(tmp_path):
         ("\ufeff" + CLEAN.replace("\n", "\r\n"), [2, 3, 4]),
         (CLEAN.replace(",", ";").replace(".", ","), [2, 3, 4]),
         (CLEAN.replace(",", ";").replace(".", ",").replace("20000", "20.000"), [2, 3, 4]),
+        (CLEAN.replace(",", "\t").encode("utf-16"), [2, 3, 4]),
+        (CLEAN.encode("utf-16-be"), [2, 3, 4]),
         ("sep=;\n" + CLEAN.replace(",", ";"), [3, 4, 5]),
         ("Mail, by sender\n\n" + CLEAN, [4, 5, 6]),
         ('"Two\nlines",,,,\n,,,,\n' + CLEAN + ",,,,\n\n", [4, 5, 6]),
@@ -68,7 +70,9 @@ def test_spreadsheet_forms_give_the_clean_result_with_their_own_row_numbers(read
         (CLEAN, {"ignore": "income,score"}, "no features"),
         (CLEAN, {"name": "data.xlsx"}, "CSV, TSV, LIBSVM and NPZ"),
         ("a;label\n1,234;x\n5;y\n", {}, "row 2, '1,234' could have decimals or thousands"),
-        ("a,label\n1,Köln\n".encode("latin-1"), {}, "not UTF-8"),
+        ("a,label\n1,Köln\n".encode("latin-1"), {}, "not UTF-8.*encoding=cp1252"),
+        (CLEAN, {"encoding": "western"}, "no encoding 'western'"),
+        (CLEAN.replace("label\n", "label\n,,EUR,-,\n"), {}, "Row 2 has no numbers.*units"),
         ("a,label\n", {}, "at least two rows"),
         ("", {}, "No columns"),
     ],
@@ -76,6 +80,36 @@ def test_spreadsheet_forms_give_the_clean_result_with_their_own_row_numbers(read
 def test_a_fault_is_named(read, text, how, message):
     with pytest.raises(InputError, match=message):
         read(text, **how)
+
+
+def test_the_encoding_option_serves_unless_a_byte_order_mark_says_otherwise(read):
+    for encoding in ("cp1252", "utf-8-sig"):
+        data = read("größe,y\n1,Köln\n2,Bern\n".encode(encoding), encoding="cp1252")
+        assert (data.names.tolist(), data.labels.tolist()) == (["größe"], ["Köln", "Bern"])
+
+
+@pytest.mark.parametrize(
+    "footer",
+    ["Total,,21314.5,2,spam\n", "\nSource: the post office\n", ",Mean:,7104.8,0.7,\n```\n"],
+)
+def test_totals_and_remarks_below_the_data_are_passed_over(read, footer):
+    with pytest.warns(RunWarning, match="a total or a remark"):
+        data = read(CLEAN + footer)
+    assert data.features.tolist() == VALUES
+    assert data.rows.tolist() == [2, 3, 4]
+
+
+def test_a_last_row_of_data_is_not_taken_for_a_footer(read):
+    grades = "label,score\naverage,1\ngood,2\naverage,3\n"
+    assert read(grades).features.tolist() == [[1], [2], [3]]
+    with pytest.raises(InputError, match="Row 5, column 'score' has a missing value"):
+        read(grades + "good,\n")
+
+
+def test_too_many_cells_are_refused_before_the_rows_are_parsed(read, monkeypatch):
+    monkeypatch.setattr(table, "MAX_VALUES", 10)
+    with pytest.raises(InputError, match="cells, and the limit is 10"):
+        read(CLEAN.replace("ham", '"ham'))
 
 
 @pytest.mark.parametrize(("decimal", "value"), [(",", 1.234), (".", 1234)])
@@ -94,10 +128,28 @@ def test_ids_and_dates_are_told_from_features_by_name_or_by_value(read):
         "person": [f"name {number}" for number in range(12)],
     }
     features = {"paid": rng.integers(9, size=12), "KEY": rng.random(12), "time": rng.random(12)}
+    features["date_diff"] = rng.integers(-9, 99, size=12)
     text = pd.DataFrame({**notes, **features, "y": [0, 1] * 6}).to_csv(index=False)
-    assert read(text).names.tolist() == list(features)
-    assert list(read(text).notes) == list(notes)
+    with pytest.warns(RunWarning, match="'person' is left out"):
+        data = read(text)
+    assert data.names.tolist() == list(features)
+    assert list(data.notes) == list(notes)
     assert read(text, features="case,paid").names.tolist() == ["case", "paid"]
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("patient", np.arange(40) ** 2),
+        ("userid", np.arange(40) * 7 % 41),
+        ("Customer No.", np.arange(40) * 7 % 41),
+        ("weight", [f"{kilos} kg" for kilos in range(40)]),
+    ],
+)
+def test_a_column_is_not_left_out_on_a_guess_without_a_word(read, name, values):
+    frame = pd.DataFrame({name: values, "age": np.arange(40) * 3 % 41, "y": np.arange(40) // 20})
+    with pytest.warns(RunWarning, match=f"{name!r} is left out"):
+        assert read(frame.to_csv(index=False)).names.tolist() == ["age"]
 
 
 def test_text_becomes_one_feature_per_category_whatever_its_spelling(read):
@@ -118,8 +170,8 @@ def test_numbers_can_be_column_names(read):
     assert read("400,410,label\n5.1,3.5,a\n4.9,3,b\n").names.tolist() == ["400", "410"]
 
 
-def dated(*dates):
-    return "when,A,B\n" + "".join(f'"{date}",1,2\n' for date in dates)
+def dated(*dates, name="when"):
+    return f"{name},A,B\n" + "".join(f'"{date}",1,2\n' for date in dates)
 
 
 @pytest.mark.parametrize(
@@ -128,11 +180,16 @@ def dated(*dates):
         (["2024-01-03", "2024-01-02", "2024-01-01"], [2, 1, 0]),
         (["01/02/2024", "31/01/2024", "02/02/2024"], [1, 0, 2]),
         (["01/02/2024", "02/02/2024", "01/03/2024"], [0, 1, 2]),
+        (["Feb-24", "Jan-24", "Dec-23"], [2, 1, 0]),
+        (["Dec-99", "Jan-00", "Feb-00"], [0, 1, 2]),
+        (["202402", "202401", "202312"], [2, 1, 0]),
+        (["20240102", "20231231", "20240101"], [1, 2, 0]),
         (["Feb 1, 2024", "Jan 31, 2024", "Dec 1, 2023"], [2, 1, 0]),
     ],
 )
 def test_rows_are_put_in_the_order_of_their_dates(read, dates, order):
-    assert time_order(read(dated(*dates), labelled=False)).tolist() == order
+    name = "Date" if dates[0].isdigit() else "when"  # a few numbers alone do not show a date
+    assert time_order(read(dated(*dates, name=name), labelled=False)).tolist() == order
 
 
 @pytest.mark.parametrize(
@@ -140,9 +197,17 @@ def test_rows_are_put_in_the_order_of_their_dates(read, dates, order):
     [
         (["01/02/2024", "02/01/2024"], "day or the month first"),
         (["2024-01-01", "2024-01-02", "2024-01-01"], "Row 4 repeats"),
-        (["2024-01-01", "2024-01-02", "Total"], "Row 4.*'Total'"),
+        (["2024-01-01", "2024-01-02", "soon"], "Row 4.*'soon'"),
+        (["30-Dec", "31-Dec", "01-Jan"], "too unclear to sort"),
+        (["31122023", "01012024", "02012024"], "too unclear to sort"),
     ],
 )
 def test_dates_that_give_no_order_are_refused(read, dates, message):
     with pytest.raises(InputError, match=message):
-        time_order(read(dated(*dates), labelled=False))
+        time_order(read(dated(*dates, name="date"), labelled=False))
+
+
+def test_falling_years_are_not_taken_for_oldest_first(read):
+    text = "Year,Month,A,B\n2024,1,1,2\n2023,12,1,2\n2023,1,1,2\n"
+    with pytest.raises(InputError, match="years in column 'Year' do not rise"):
+        time_order(read(text, labelled=False))

@@ -63,6 +63,7 @@ def test_prices_and_returns_in_any_form_are_the_same_data(portfolio, frame, opti
         (1 + RETURNS[:99], "jump about like returns"),
         (PRICES[:99].assign(AMD=np.arange(99) % 50 * 1.5), "Row 2, column 'AMD' has 0"),
         (PRICES[:99][["AMD"]], "at least 2 assets"),
+        (PRICES[:99][["AMD", "GE"]].set_axis(["Close", "Volume"], axis=1), "one asset's quotes"),
     ],
 )
 def test_values_that_could_mislead_are_refused(portfolio, frame, message):
