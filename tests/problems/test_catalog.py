@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import cloudpickle
 import numpy as np
 import pytest
 
@@ -14,6 +15,47 @@ def test_a_task_is_a_function_of_its_arguments(name):
     settings = {"steps": 20, "agents": 2, "engine": "sim", "schedule": ef.Constant(0.01, 0.01)}
     first, second = (ef.solve(build(name, agents=2), **settings) for _ in range(2))
     np.testing.assert_array_equal(first.last_x, second.last_x)
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_a_task_runs_on_ray_as_in_the_simulator(name):
+    problem = build(name, agents=2)
+    on_ray, simulated = (ef.solve(problem, steps=50, agents=2, engine=e) for e in ("ray", "sim"))
+    np.testing.assert_allclose(on_ray.x, simulated.x, rtol=1e-3, atol=1e-3)
+
+
+LOSSES = {
+    "hyperclean": lambda metrics: metrics["validation_loss"],
+    "regularize": lambda metrics: metrics["validation_loss"],
+    "portfolio": lambda metrics: -metrics["utility"],
+    "baird": lambda metrics: metrics["rmspbe"],
+    "boyan": lambda metrics: metrics["rmspbe"],
+}
+
+
+@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"compressor": ef.TopK(fraction=0.25), "timing": ef.FixedDelay(3)},
+        {"compressor": ef.RandK(fraction=0.25), "timing": ef.Async()},
+        {"compressor": ef.Sign(), "local_steps": 4},
+        {"compressor": ef.QSGD(), "timing": ef.Async(), "local_steps": 2},
+        {"compressor": ef.Half(), "timing": ef.FixedDelay(1), "local_steps": 2},
+    ],
+    ids=lambda settings: type(settings["compressor"]).__name__,
+)
+def test_default_steps_make_progress_with_every_compressor_and_timing(name, settings):
+    problem = build(name, agents=2)
+    start = problem.metrics(*problem.layout.split(problem.start))
+    result = ef.solve(problem, steps=400, agents=2, engine="sim", **settings)
+    assert LOSSES[name](result.metrics) < LOSSES[name](start)
+
+
+@pytest.mark.parametrize("name", ["hyperclean", "regularize", "portfolio"])
+def test_an_agent_is_sent_only_its_own_rows(name):
+    whole, quarter = (len(cloudpickle.dumps(build(name, agents=n).oracles[0])) for n in (1, 4))
+    assert quarter < 0.3 * whole
 
 
 @pytest.mark.parametrize(

@@ -29,14 +29,14 @@ def hyperclean(
     data: DataFile | Dataset | None = None,
     *,
     agents: int = 4,
-    trusted: str = "",
-    test: str = "",
+    trusted: str | float = "",
+    test: str | float = "",
     corrupt: float | None = None,
     penalty: float = 0.002,
     batch: int = 128,
     data_seed: int = 0,
 ) -> Problem:
-    """Find wrong labels. The table `suspicious_rows` ranks every row that is not trusted.
+    """Find wrong labels. The table `suspicious_rows` ranks all rows not named as trusted.
 
     Args:
         data: by default, scikit-learn's digits.
@@ -50,6 +50,7 @@ def hyperclean(
     corrupt = (0.5 if data is None else 0.0) if corrupt is None else corrupt
     if require_positive("corrupt", corrupt, or_zero=True) > 1:
         raise InputError(f"corrupt is a share of the labels, from 0 to 1, not {corrupt!r}.")
+    trusted, test = str(trusted), str(test)
     if isinstance(data, DataFile):
         data = without_marks(data, trusted, test).read()
     choices = {"trusted": (trusted, shares[0]), "test": (test, shares[1])}
@@ -137,7 +138,8 @@ class _Report:
 
     def tables(self, x: Vector, theta: Vector) -> dict[str, Table]:
         rows, data = self.rows, self.rows.data
-        ranked = np.concatenate([rows.train, rows.test])
+        unweighted = [rows.test] if rows.vouched_for else [rows.test, rows.validation]
+        ranked = np.concatenate([rows.train, *unweighted])
         features, classes = rows.part(ranked)
         probabilities = rows.softmax.probabilities(rows.softmax.scores(theta, features))
         own = probabilities[classes, np.arange(len(ranked))]
@@ -147,7 +149,7 @@ class _Report:
             "suspicion": 1 - own,
             "label": rows.class_names[classes],
             "predicted_label": rows.class_names[probabilities.argmax(axis=0)],
-            "weight": np.concatenate([sigmoid(x), np.full(len(rows.test), np.nan, x.dtype)]),
+            "weight": np.pad(sigmoid(x), (0, len(ranked) - len(x)), constant_values=np.nan),
         }
         if self.wrong is not None:
             table["corrupted"] = self.wrong[ranked]

@@ -32,7 +32,8 @@ class Labelled:
                 f"Classes times features is {self.coefficients:,}; the limit is "
                 f"{MAX_COEFFICIENTS:,}."
             )
-        self.train, self.validation, self.test = split_rows(data, self.classes, choices, rng)
+        split = split_rows(data, self.classes, choices, rng)
+        self.train, self.validation, self.test, self.vouched_for = split
         if not len(self.train):
             raise InputError(f"No row is left to train on, after {' and '.join(choices)}.")
         self._validation_option = next(iter(choices))

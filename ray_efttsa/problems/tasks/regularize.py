@@ -33,8 +33,8 @@ def regularize(
     data: DataFile | Dataset | None = None,
     *,
     agents: int = 4,
-    validation: str = "",
-    test: str = "",
+    validation: str | float = "",
+    test: str | float = "",
     least_penalty: float = 0.001,
     batch: int = 128,
     data_seed: int = 0,
@@ -49,6 +49,7 @@ def regularize(
     """
     rng = np.random.default_rng(require_integer("data_seed", data_seed, 0))
     least_penalty = require_positive("least_penalty", least_penalty)
+    validation, test = str(validation), str(test)
     if isinstance(data, DataFile):
         data = without_marks(data, validation, test).read()
     choices = {"validation": (validation, 0.3), "test": (test, 0.2)}

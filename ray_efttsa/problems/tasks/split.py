@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -16,6 +17,16 @@ _YES = ("1", "1.0", "true", "t", "yes", "y", "x", "trusted")
 _NO = ("0", "0.0", "false", "f", "no", "n", "")
 
 
+class Split(NamedTuple):
+    """Positions of rows, each part in random order."""
+
+    train: Vector
+    validation: Vector
+    test: Vector
+    vouched_for: bool
+    """Whether the user named the validation rows; otherwise they were drawn at random."""
+
+
 def without_marks(file: DataFile, *choices: str) -> DataFile:
     """`file`, with the columns that these choices of rows name kept out of the features."""
     named = [text for text in choices if not (_SHARE.fullmatch(text) or _RANGES.fullmatch(text))]
@@ -25,8 +36,8 @@ def without_marks(file: DataFile, *choices: str) -> DataFile:
 
 def split_rows(
     data: Dataset, classes: Vector, choices: dict[str, tuple[str, float]], rng: Generator
-) -> tuple[Vector, Vector, Vector]:
-    """The positions of the training, validation and test rows, each in random order.
+) -> Split:
+    """Follows the user's choices, then the file's marks, and draws the rest at random.
 
     `choices` has the validation option, then the test option: its name, the user's text, and the
     share to draw if neither that nor the file says anything. The text is a share (0.2), row
@@ -50,7 +61,7 @@ def split_rows(
         by_class = free[np.argsort(classes[free], kind="stable")]
         role[by_class[((np.arange(count) + 0.5) * len(free) / max(count, 1)).astype(int)]] = number
     train, validation, test = (shuffled[role[shuffled] == number] for number in range(3))
-    return train, validation, test
+    return Split(train, validation, test, vouched_for=1 not in shares)
 
 
 def _marked(data: Dataset, option: str, text: str) -> Vector | None:

@@ -67,6 +67,12 @@ def blobs(**notes):
     return Dataset(FEATURES, np.arange(6), np.arange(400), LABELS.astype(str), notes)
 
 
+def test_rows_that_only_stand_in_for_trusted_ones_are_ranked_too():
+    table = solved(hyperclean(blobs(), trusted=0.3), 500)[2]
+    assert sorted(table["row"]) == list(range(400))
+    assert len(set(table["row"][:30]) & set(WRONG)) >= 27
+
+
 def test_the_derivatives_are_those_of_the_stated_losses():
     model = hyperclean(blobs(), agents=1, batch=1000, penalty=0.1).oracles[0].model
     rng = np.random.default_rng(0)
