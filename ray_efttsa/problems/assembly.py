@@ -1,6 +1,6 @@
 """What the builders share: a tracked vector beside the user's y, and one oracle per agent."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -81,8 +81,8 @@ def _hide_tracker(shapes: Shapes, settings: dict[str, Any]) -> dict[str, Any]:
     settings = {name: value for name, value in settings.items() if value is not None}
     settings.setdefault("present", _both)
     for name in settings.keys() & {"metrics", "tables", "present", "project_y"}:
-        if not callable(function := settings[name]):
-            raise InputError(f"{name} must be callable, not {type(function).__name__}.")
+        function = settings[name]
+        require_functions({name: function})
         settings[name] = partial(_project_y if name == "project_y" else _at_y, function, shapes)
     if "y_star" in settings:
         if shapes.tracked:
@@ -104,9 +104,9 @@ def _project_y(project: Callable[[Value], Value], shapes: Shapes, fast: Vector) 
     return np.concatenate([y, fast[shapes.size :]])
 
 
-def require_functions(holder: Any, optional: Sequence[str]) -> None:
-    """Every field of the dataclass `holder` is a function; the `optional` ones may be None."""
-    for name, value in vars(holder).items():
+def require_functions(named: Mapping[str, Any], optional: Sequence[str] = ()) -> None:
+    """The `optional` ones may also be None."""
+    for name, value in named.items():
         if not (callable(value) or (value is None and name in optional)):
             raise InputError(f"{name} must be a function, not {type(value).__name__}.")
 

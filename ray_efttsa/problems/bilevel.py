@@ -57,7 +57,7 @@ class BilevelDerivatives(BilevelModel):
     sample_outer: Callable[[Generator], Any] | None = None
 
     def __post_init__(self) -> None:
-        require_functions(self, optional=("outer_grad_x", "sample_inner", "sample_outer"))
+        require_functions(vars(self), optional=("outer_grad_x", "sample_inner", "sample_outer"))
 
     def inner(self, x: Value, y: Value, v: Value, rng: Generator) -> tuple[Value, Value, Value]:
         batch = draw(self.sample_inner, rng)

@@ -45,7 +45,7 @@ class CompositionalDerivatives(CompositionalModel):
     sample_outer: Callable[[Generator], Any] | None = None
 
     def __post_init__(self) -> None:
-        require_functions(self, optional=("sample_inner", "sample_outer"))
+        require_functions(vars(self), optional=("sample_inner", "sample_outer"))
 
     def inner(self, x: Value, u: Value, rng: Generator) -> tuple[Value, Value]:
         batch = draw(self.sample_inner, rng)

@@ -7,6 +7,7 @@ import numpy as np
 
 from ray_efttsa.core.errors import InputError, require_integer
 from ray_efttsa.core.layout import Vector
+from ray_efttsa.problems.assembly import require_functions
 
 
 def read_only(array: Vector) -> Vector:
@@ -36,8 +37,7 @@ def even_slices(rows: int, shards: int) -> list[slice]:
 
 def shard_sizes(load: Any, sizes: Any) -> list[int]:
     """The checked sizes of the shards that agents will get from `load(i)`."""
-    if not callable(load):
-        raise InputError(f"load must be callable, not {type(load).__name__}.")
+    require_functions({"load": load})
     if np.ndim(sizes) != 1 or not len(sizes):
         raise InputError(f"sizes must list the number of rows of each shard, not {sizes!r}.")
     return [require_integer("Each size", size, 1) for size in sizes]

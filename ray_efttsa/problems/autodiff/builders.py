@@ -12,6 +12,7 @@ import numpy as np
 from ray_efttsa.core.errors import InputError, unknown_choice
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.problem import Problem
+from ray_efttsa.problems.assembly import require_functions
 from ray_efttsa.problems.autodiff.data import Source
 from ray_efttsa.problems.autodiff.models import AgentData, Bilevel, Compositional
 from ray_efttsa.problems.autodiff.structure import Derivatives, Structure
@@ -47,7 +48,7 @@ def bilevel(
     >>> inner, outer = lambda x, y, _: (y - x) ** 2, lambda x, y, _: (y - 3) ** 2
     >>> problem = bilevel(inner, outer, 0.0, 0.0, backend="torch")
     """
-    _require_functions(inner_loss=inner_loss, outer_loss=outer_loss)
+    require_functions({"inner_loss": inner_loss, "outer_loss": outer_loss})
     library = _library(backend, (x0, y0))
     dtype = library.Structure.precision(x0, y0)
     x, y = library.Structure("x", x0, dtype), library.Structure("y", y0, dtype)
@@ -74,7 +75,7 @@ def compositional(
     `inner` returns an array or a tree of them. y0 is a first guess of it, by default its value at
     x0 on one batch. The other arguments are those of `bilevel`.
     """
-    _require_functions(inner=inner, outer=outer)
+    require_functions({"inner": inner, "outer": outer})
     library = _library(backend, (x0, y0))
     dtype = library.Structure.precision(x0, y0)
     x = library.Structure("x", x0, dtype)
@@ -90,12 +91,6 @@ def compositional(
     models, spread = _models(Compositional, derivatives, *sources, settings)
     settings = {"shared_outer": sources[1].shares is None} | spread | _structured(settings, x, y)
     return compositional_problem(models, start, y.flatten(y0, "y0"), **settings)
-
-
-def _require_functions(**functions: Any) -> None:
-    for name, function in functions.items():
-        if not callable(function):
-            raise InputError(f"{name} must be a function, not {type(function).__name__}.")
 
 
 def _library(backend: str | None, start: Any) -> ModuleType:
@@ -151,7 +146,7 @@ def _structured(settings: Mapping[str, Any], x: Structure, y: Structure) -> dict
     given = {name: value for name, value in settings.items() if value is not None}
     given.setdefault("present", lambda x, y: (x, y))
     for name in given.keys() & {"present", "metrics", "tables", "project_x", "project_y"}:
-        _require_functions(**{name: given[name]})
+        require_functions({name: given[name]})
         if name.startswith("project"):
             given[name] = partial(_project, given[name], x if name == "project_x" else y)
         else:

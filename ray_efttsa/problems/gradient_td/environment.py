@@ -11,6 +11,7 @@ from ray_efttsa.core.copying import freeze
 from ray_efttsa.core.errors import InputError
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.problem import Problem
+from ray_efttsa.problems.assembly import require_functions
 from ray_efttsa.problems.gradient_td.arrays import PROBABILITY_TOLERANCE, real_array
 from ray_efttsa.problems.gradient_td.episodes import Episodes
 from ray_efttsa.problems.gradient_td.rules import Rule, Sample, require_discount, uncovered
@@ -121,10 +122,7 @@ def from_environment(
     """
     rule, discount = Rule(method, batch, regularization), require_discount(discount)
     given = {"features": features, "target": target, "behaviour": behaviour}
-    for label, function in given.items():
-        if not callable(function) and not (label == "behaviour" and function is None):
-            kind = type(function).__name__
-            raise InputError(f"{label} must be a function of the observation, not {kind}.")
+    require_functions(given, optional=["behaviour"])
     episodes = Episodes(environment, horizon)
     oracle = EnvironmentOracle(episodes, features, target, behaviour, discount, rule)
     episodes.close()
