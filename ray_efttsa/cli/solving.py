@@ -13,6 +13,7 @@ from ray_efttsa.cli.folders import output_folder
 from ray_efttsa.cli.loading import ProblemSource
 from ray_efttsa.cli.specs import parse_compressor, parse_engine, parse_schedule, parse_timing
 from ray_efttsa.core.errors import ClusterError, InputError
+from ray_efttsa.problems.catalog import TASKS
 from ray_efttsa.runs import files
 from ray_efttsa.runs.reader import open_run
 from ray_efttsa.solve import solve
@@ -31,7 +32,8 @@ _SameEngine = Annotated[
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(run)
+    tasks = [f"  {name:<12}{task.summary}" for name, task in TASKS.items()]
+    app.command(epilog="\n".join(["\b", "Ready tasks:", *tasks]))(run)  # \b keeps the lines
     app.command()(resume)
 
 

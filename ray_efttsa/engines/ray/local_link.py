@@ -129,7 +129,7 @@ class LocalLink:
                     self._last_at_barrier = agent
                 else:
                     encoded, (head, body) = task, encode_task(task)
-                    if type(body) is bytes:
+                    if isinstance(body, bytes):
                         data = frame(head, body, _NO_SLOT)
                     else:
                         blockwise(np.copyto, self._slots.down[agent], body)
