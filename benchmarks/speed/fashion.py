@@ -1,13 +1,18 @@
 """Hyper-cleaning Fashion-MNIST to 17.5% test error, against a jitted JAX SOBA.
 
 $FASHION_MNIST names the folder of its four .gz files. Both sides get the same corrupted labels,
-and only their loops are timed: start-up and compilation are printed apart.
+and steps of the form size/(1 + k/κ). The peer gets standardised features or, if `damp`, the better
+conditioned ones that the task makes. Only the loops are timed: start-up and compilation are printed
+apart. `python -m benchmarks.speed.fashion` gives each side the same random search for its
+settings, on a seed that the race does not use.
 """
 
+import itertools
+import math
 import os
 import sys
 import tempfile
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from time import perf_counter
 
@@ -16,89 +21,138 @@ import numpy as np
 import ray_efttsa as ef
 from benchmarks.applications import write_fashion
 from ray_efttsa.problems.catalog import build
+from ray_efttsa.problems.tasks.scaling import Scaling
 
-TARGET, BATCH, CHUNK = 0.175, 64, 100
-AGENTS, OURS = 2, {"local_steps": 8}
-JAX_STEP_SIZES = [(1.0, 1e4), (0.3, 1e4), (0.3, 3e4), (0.1, 1e4), (1.0, 3e4)]  # over √k
+TARGET, CHUNK, ROWS, MOST_SAMPLES = 0.175, 16, 20_000, 400_000
+OURS = {"batch": 256, "alpha": 6000.0, "beta": 2.0, "kappa": 500.0, "local_steps": 2}
+THEIRS = {
+    False: {"batch": 128, "alpha": 1000.0, "beta": 0.1, "kappa": 100.0, "x0": -2.0},
+    True: {"batch": 256, "alpha": 6000.0, "beta": 1.0, "kappa": 100.0, "x0": 0.0},
+}
+CHOICES = {"batch": [64, 128, 256, 512], "local_steps": [1, 2, 4, 8], "x0": [0.0, -2.0]}
+_seeds = itertools.count(1)
 
 
 @cache
-def data():
+def arrays():
     folder = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
     with tempfile.TemporaryDirectory() as scratch:
         write_fashion(folder, path := Path(scratch, "fashion.npz"))
-        arrays, rng = dict(np.load(path)), np.random.default_rng(0)
-        arrays["y_train"][rng.permutation(20_000)[:10_000]] = rng.integers(10, size=10_000)
-        np.savez(path, **arrays)
-        return arrays, build("hyperclean", agents=AGENTS, data=path)
-
-
-def ours(**settings):
-    """The loop's seconds at the first report that meets the target."""
-    problem, began, answers = data()[1], perf_counter(), []
-    unwatched = ef.Problem(problem.oracles, *problem.layout.split(problem.start))
-    result = ef.solve(
-        unwatched,
-        **{"steps": 4000, "record_every": CHUNK} | settings,
-        callback=lambda now: answers.append((now.seconds, now.x, now.y)),
-    )
-    print(f"solve: start-up {perf_counter() - began - result.seconds:.1f} s", file=sys.stderr)
-    met = (at for at, x, y in answers if problem.metrics(x, y)["test_error"] <= TARGET)
-    return next(met, float("inf"))
+        found, rng = dict(np.load(path)), np.random.default_rng(0)
+    found["y_train"][rng.permutation(ROWS)[: ROWS // 2]] = rng.integers(10, size=ROWS // 2)
+    return found
 
 
 @cache
-def soba():
+def task(batch):
+    """The problem without its metrics, which the peer does not pay for either, and those."""
+    with tempfile.TemporaryDirectory() as scratch:
+        np.savez(path := Path(scratch, "fashion.npz"), **arrays())
+        problem = build("hyperclean", agents=2, data=path, options={"batch": str(batch)})
+    metrics, problem.metrics, problem.present = problem.metrics, None, None
+    return problem, lambda now: metrics(now.x, now.y)["test_error"] <= TARGET
+
+
+def ours(seed, batch, alpha, beta, kappa, local_steps):
+    """The simulator finds the steps needed, and two actors are timed on just those."""
+    problem, meets_target = task(batch)
+    schedule = ef.Harmonic(alpha * kappa, beta * kappa, kappa)
+    settings = {"schedule": schedule, "local_steps": local_steps, "literal": True, "seed": seed}
+    met = []
+
+    def watch(now):
+        met.extend([now.steps] * meets_target(now))
+        return bool(met)
+
+    try:
+        search = {"engine": "sim", "record_every": CHUNK, "callback": watch}
+        ef.solve(problem, steps=MOST_SAMPLES // (2 * batch), **search, **settings)
+    except ef.DivergenceError:
+        return math.inf
+    if not met:
+        return math.inf
+    began = perf_counter()
+    result = ef.solve(problem, steps=met[0], record_every=met[0], **settings)
+    print(f"solve: start-up {perf_counter() - began - result.seconds:.1f} s", file=sys.stderr)
+    assert meets_target(result)
+    return result.seconds
+
+
+@cache
+def soba(damp, batch):
     import jax
     import jax.numpy as jnp
 
-    arrays = data()[0]
-    mean, spread = arrays["x_train"].mean(0), arrays["x_train"].std(0) + 1e-8
+    scaling = Scaling(arrays()["x_train"], damp=damp)
     train, trusted, test = (
-        (jnp.float32((arrays[f"x_{part}"] - mean) / spread), jnp.int32(arrays[f"y_{part}"]))
+        (jnp.float32(scaling.apply(arrays()[f"x_{part}"])), jnp.int32(arrays()[f"y_{part}"]))
         for part in ("train", "val", "test")
     )
 
     def losses(theta, rows, start):
-        features, labels = (jax.lax.dynamic_slice_in_dim(a, start, BATCH) for a in rows)
-        return -jax.nn.log_softmax(features @ theta)[jnp.arange(BATCH), labels]
+        features, labels = (jax.lax.dynamic_slice_in_dim(a, start, batch) for a in rows)
+        return -jax.nn.log_softmax(features @ theta)[jnp.arange(batch), labels]
 
     def inner(theta, x, rows, start):
-        weights = jax.nn.sigmoid(jax.lax.dynamic_slice_in_dim(x, start, BATCH))
+        weights = jax.nn.sigmoid(jax.lax.dynamic_slice_in_dim(x, start, batch))
         return (weights * losses(theta, rows, start)).mean() + 0.002 * (theta**2).sum()
 
     @jax.jit
-    def chunk(state, starts, sizes, train, trusted):
+    def chunk(state, starts, sizes, kappa, train, trusted):
         def step(state, starts):
             theta, v, x, k = state
             gradient, pull = jax.vjp(lambda t, x: jax.grad(inner)(t, x, train, starts[0]), theta, x)
             hessian_v, cross_v = pull(v)
             outer = jax.grad(lambda t: losses(t, trusted, starts[1]).mean())(theta)
-            beta, alpha = sizes / jnp.sqrt(k)
+            alpha, beta = sizes / (1 + k / kappa)
             moved = theta - beta * gradient, v - beta * (hessian_v + outer), x - alpha * cross_v
             return (*moved, k + 1), None
 
         return jax.lax.scan(step, state, starts)[0]
 
-    def seconds_to_target(sizes):
-        zeros, rng = jnp.zeros((784, 10), jnp.float32), np.random.default_rng(0)
-        state = zeros, zeros, jnp.full(20_000, -2.0, jnp.float32), jnp.float32(1)
-        seconds, sizes = 0.0, jnp.array(sizes, jnp.float32)
-        for _ in range(100):
-            starts = rng.integers([20_000 - BATCH, 5000 - BATCH], size=(CHUNK, 2))
+    def seconds_to_target(seed, alpha, beta, kappa, x0, chunks=MOST_SAMPLES // (CHUNK * batch)):
+        zeros, rng = jnp.zeros((train[0].shape[1], 10), jnp.float32), np.random.default_rng(seed)
+        state = zeros, zeros, jnp.full(ROWS, x0, jnp.float32), jnp.float32(0)
+        seconds, sizes = 0.0, jnp.array([alpha, beta], jnp.float32)
+        for _ in range(chunks):
+            starts = rng.integers([ROWS - batch, len(trusted[1]) - batch], size=(CHUNK, 2))
             began = perf_counter()
-            state = jax.block_until_ready(chunk(state, starts, sizes, train, trusted))
+            state = jax.block_until_ready(chunk(state, starts, sizes, kappa, train, trusted))
             seconds += perf_counter() - began
             if ((test[0] @ state[0]).argmax(1) != test[1]).mean() <= TARGET:
                 return seconds
-        return float("inf")
+        return math.inf
 
-    warm = seconds_to_target(JAX_STEP_SIZES[0]), seconds_to_target(JAX_STEP_SIZES[0])
-    print(f"JAX: compilation {warm[0] - warm[1]:.1f} s", file=sys.stderr)
-    times = {sizes: seconds_to_target(sizes) for sizes in JAX_STEP_SIZES}
-    print(f"JAX: seconds by step sizes {times}", file=sys.stderr)
-    return lambda: seconds_to_target(min(times, key=times.get))
+    began = perf_counter()
+    seconds_to_target(0, 1.0, 1.0, 1.0, 0.0, chunks=1)
+    print(f"JAX: compilation {perf_counter() - began:.1f} s", file=sys.stderr)
+    return seconds_to_target
 
 
-def race():
-    return {"solve": 1 / ours(**OURS), "JAX SOBA": 1 / soba()()}
+def theirs(damp, seed, batch, **settings):
+    return soba(damp, batch)(seed, **settings)
+
+
+def race(damp):
+    seed = next(_seeds)
+    return {"solve": 1 / ours(seed, **OURS), "JAX SOBA": 1 / theirs(damp, seed, **THEIRS[damp])}
+
+
+def tune(side, best, trials=40):
+    rng, least = np.random.default_rng(0), side(0, **best)
+    for _ in range(trials):
+        tried = {
+            name: (rng.choice(CHOICES[name]).item() if rng.random() < 0.3 else value)
+            if name in CHOICES
+            else float(f"{value * rng.lognormal(0, 0.5):.2g}")
+            for name, value in best.items()
+        }
+        if (seconds := side(0, **tried)) <= least:
+            best, least = tried, seconds
+    print(f"{least:.3f} s with {best}", flush=True)
+
+
+if __name__ == "__main__":
+    for damp, settings in THEIRS.items():
+        tune(partial(theirs, damp), settings)
+    tune(ours, OURS)

@@ -151,7 +151,8 @@ ROWS = {
         for kind in ("ties", "zeros", "sorted")
     },
     "narrow-link": (10, narrow_link),
-    "fashion": (2, fashion.race),
+    "fashion": (2, partial(fashion.race, damp=False)),
+    "fashion-damped": (None, partial(fashion.race, damp=True)),
     "slow-oracle": (1.8, slow_oracle),
     "sim-100": (1 / 3, partial(simulator, 100, in_process.numpy_loop)),
     "sim-1e4": (1 / 1.3, partial(simulator, 10_000, in_process.numpy_loop)),

@@ -92,8 +92,11 @@ def test_nothing_outlives_a_program_that_is_ended_while_its_oracle_hangs(blow, t
     program = start_program(tmp_path)
     assert len(actors()) == 2 and any(isinstance(one, Path) for one in leftovers())
     program.send_signal(blow)
-    assert program.wait(120) in (-blow, 128 + blow)
-    until(lambda: not leftovers(), 60)
+    if blow == signal.SIGINT:
+        assert program.wait(120) and program.stderr.read().endswith("KeyboardInterrupt\n")
+    else:
+        assert program.wait(120) in (-blow, 128 + blow)
+    until(lambda: not leftovers(), 20)
 
 
 @on_own_host

@@ -6,6 +6,7 @@ import secrets
 import signal
 import socket
 import subprocess
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -89,12 +90,15 @@ def _start_private() -> None:
         patch.object(Node, "start_monitor"),
     ):
         ray.init("local", include_dashboard=False, logging_level=logging.ERROR)
-    _remove_at_exit(Path(worker.global_worker.node.get_session_dir_path(), "sockets"))
+    _sweep_at_exit(worker.global_worker.node)
 
 
-def _remove_at_exit(folder: Path) -> None:
-    """Ray leaves its socket files behind. A shell waits on a pipe, which even SIGKILL closes."""
-    command = ["sh", "-c", 'read -r _; rm -rf -- "$0"', str(folder)]
+def _sweep_at_exit(node: Node) -> None:
+    """The sweeper waits on a pipe, which even SIGKILL closes."""
+    raylet = node.all_processes[ray_constants.PROCESS_TYPE_RAYLET][0].process
+    sockets = Path(node.get_session_dir_path(), "sockets")
+    sweeper = Path(__file__).with_name("sweeper.py")
+    command = [sys.executable, "-P", str(sweeper), str(raylet.pid), str(sockets)]
     silent: dict[str, Any] = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
     _sweepers.append(
         subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **silent)
