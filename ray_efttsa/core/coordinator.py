@@ -243,15 +243,15 @@ class Coordinator:
         model, cause = self.model, self._blow_up[min(self._blow_up)]
         point = model.schedule.back_off(model.progress())
         if point is None:
-            raise DivergenceError(
-                f"{cause}. "
-                + (
-                    "No update had been applied: check the oracle at x0 and y0."
-                    if not model.version
-                    else "If the run diverged, use smaller steps or the default schedule; if the "
-                    "oracle is undefined there, keep the iterates away with a projection."
-                )
+            remedy = (
+                "If the run diverged, use smaller steps or the default schedule; if the oracle is "
+                "undefined there, keep the iterates away with a projection."
+                if model.version
+                else "No update had been applied: check the oracle at x0 and y0."
             )
+            error = DivergenceError(f"{cause}. {remedy}")
+            error.step = model.step
+            raise error
         self._blow_up = {}
         model.meters.back_offs += 1
         model.meters.f_squares = model.meters.g_squares = 0.0

@@ -23,6 +23,9 @@ class OracleError(EfttsaError):
 class DivergenceError(EfttsaError):
     """The iterates blew up, or a sample was not finite."""
 
+    step = 0.0
+    """How far the run had got, which may be past its last report."""
+
 
 class ClusterError(EfttsaError):
     """Actors could not be placed, or kept dying."""

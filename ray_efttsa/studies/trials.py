@@ -140,7 +140,7 @@ def _attempt(trial: Trial) -> Outcome:
         result = solve(trial.problem, **settings)
     except DivergenceError as error:
         partial = error.partial_result
-        if partial is None or not partial.steps:  # the oracle fails at the start: no finding
+        if partial is None or not error.step:  # the oracle fails at the start: no finding
             raise
         return Outcome(partial.history, partial.summary() | {"stop_reason": DIVERGED})
     return Outcome(result.history, result.summary(), result)

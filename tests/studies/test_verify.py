@@ -16,27 +16,16 @@ from ray_efttsa.studies.verification import suite
 from ray_efttsa.studies.verification.checks import Size
 
 
-@pytest.fixture
-def shortened(monkeypatch):
-    monkeypatch.setattr(suite, "QUICK", Size(4096, 256, perturbation=4, horizons=(256, 4096)))
-
-
 def failures(*groups):
     table = verify(groups, parallel=False).table
     assert len(table)
     return {f"{row.case}: {row.quantity}" for row in table.itertuples() if not row.passed}
 
 
-def test_the_higher_order_terms_are_as_predicted():
-    assert not failures("growth", "shards", "start", "averaging")
-
-
-def test_every_algorithm_has_the_rate_on_linear_and_nonlinear_problems(shortened):
-    assert not failures("theorems", "bilevel", "compositional")
-
-
-def test_the_slides_exponents_show(shortened):
-    assert not failures("slides")
+def test_every_check_passes():
+    done = verify()
+    assert done.passed, done
+    assert done.table["group"].nunique() == len(suite.GROUPS)
 
 
 def test_it_fails_without_error_feedback(monkeypatch):
@@ -87,10 +76,7 @@ def test_it_fails_with_a_broken_delay_line(monkeypatch, fault):
             setattr(self, name, value() if callable(value) else value)
 
     monkeypatch.setattr(Rounds, "__init__", broken)
-    assert failures("growth", "start") & {
-        "shared data, τ = 16: coefficient",
-        "no noise, κ = 16τ: exponent of τ",
-    }
+    assert "shared data, τ = 16: share not due to lag" in failures("growth")
 
 
 def test_a_run_that_diverges_is_a_failed_check(monkeypatch):

@@ -80,6 +80,8 @@ def _growth(size: Size, *, drifting: bool) -> Group:
         for one in _perturbations(drifting)
     }
 
+    earlier = plain.varied(f"{data}, τ steps sooner", steps=steps - _LEVELS[2])
+
     def judge(results: Mapping[str, Result]) -> Iterator[Check | Curve]:
         step_error = linearised(subject).step_error()
         for one, trials in series.items():
@@ -91,8 +93,12 @@ def _growth(size: Size, *, drifting: bool) -> Group:
             yield Check.near(data, f"exponent of {one.symbol}", expected, found, 0.12)
             yield Check.ratio(trials[2].name, "coefficient", predicted[2], measured[2], (0.8, 1.2))
             yield Curve(one.symbol, _LEVELS, measured, predicted)
+            if one.symbol == "τ":  # the term must be the last τ steps, and not any others
+                left = _distance(results[trials[2].name], results[earlier.name]) / predicted[2]
+                yield Check.near(trials[2].name, "share not due to lag", 0, left, 0.05)
 
     trials = [plain, *(trial for trials in series.values() for trial in trials)]
+    trials += [] if drifting else [earlier]
     return Group(f"Higher-order term, {data}", _AXES, trials, judge)
 
 
