@@ -91,7 +91,7 @@ def theorems(size: Size) -> Group:
 
 
 def _nonlinear(make: Callable[[int, float], Subject], size: Size) -> Group:
-    subject, steps = make(size.copies, KAPPA), size.steps // 2
+    subject, steps = make(size.copies, KAPPA), size.steps
     trials = [_trial(subject, case, steps, **more) for case, more in _algorithms(size).items()]
 
     def judge(results: Mapping[str, Result]) -> Iterator[Check | Curve]:
