@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,8 +13,9 @@ if TYPE_CHECKING:
     from ray_efttsa.core.sampler import Sampler
 
 X, Y = 0, 1
-_RESPONSE = 0.1  # a nudge changes the samples by about this share of their size
+_RESPONSE = 0.2  # a nudge changes the samples by about this share of their size
 _TRIALS = 12
+_SHRINKS = 1, -1, 0.1, -0.1, 1e-3, -1e-3  # the oracle's domain may end nearby
 
 
 class UndefinedError(ArithmeticError):
@@ -40,8 +42,8 @@ class Differences:
         """‖f‖ and ‖g‖: the largest seen at z."""
         self.stray = [0.0, 0.0]
         """What is left of the noise in a difference, if it cannot be replayed."""
-        self.pairs = 0
-        self._here, self._there = sampler, sampler.copier()()
+        self._copy = sampler.copier()
+        self._here, self._there = sampler, self._copy()
         self._z, self._time = z, time
         self._replays_globals = False
 
@@ -56,34 +58,32 @@ class Differences:
                 self.stray = [0.0, 0.0]
                 return
 
-    def calibrate(self, v: Vector, block: int, guess: float) -> Vector:
-        """Sets a variable's radius, from the samples' response to v. Returns J·v."""
+    def calibrate(self, v: Vector, block: int, guess: float, least: float) -> None:
+        """Sets a variable's radius, of at least `least`, from the samples' response to ±v."""
         extent, length = norm(self._z[self.spans[block]]), norm(v)
-        least = 2e3 * float(np.finfo(self.plan.layout.dtype).eps) * extent
+        least = max(least, 2e3 * float(np.finfo(self.plan.layout.dtype).eps) * extent)
         low, high = 0.0, math.inf
-        radius = max(guess or 0.01 * extent or 0.01, least)
+        radius = first = max(guess or 0.01 * extent or 0.01, least)
         for trial in range(_TRIALS):
-            self.radii[block] = radius
-            there = self._beside(v, radius / length)
+            there = self._beside(v, (-1) ** trial * radius / length)
             reach = norm(there - self._z) if self.plan.projects else radius
-            difference = self._difference(there, measure=True)
-            ratio = self._response(difference, block)
-            confined = reach < 0.05 * radius
-            if 0.25 < ratio < 4 or (ratio < 1 and confined) or (radius <= least and ratio > 1):
+            ratio = self._response(self._difference(there, measure=True), block)
+            del there
+            if ratio < 1 and 0 < reach < 0.05 * radius:  # the whole feasible set is crossed
+                radius = reach
+                break
+            if 0.4 < ratio < 2.5 or (radius <= least and ratio > 1):
                 break
             low, high = (radius, high) if ratio < 1 else (low, radius)
-            if high < 3 * low or trial == _TRIALS - 1:
+            if high < 3 * low:
+                radius = low
                 break
-            radius = max(radius / min(max(ratio, 1e-3 if ratio else 0.1), 1e3), least)
+            radius = max(radius / min(max(ratio, 1e-2 if ratio else 0.1), 1e3), least)
             if not low < radius < high:
-                radius = math.sqrt(low * high)
-        if confined and reach:
-            self.radii[block] = reach
-        elif not ratio < math.inf:
-            self.radii[block] = low or radius
-            return self.product(v)
-        difference *= length / self.radii[block]
-        return difference
+                radius = math.sqrt(low * high) or radius
+        else:
+            radius = first if high == math.inf and not ratio else radius
+        self.radii[block] = radius
 
     def _response(self, difference: Vector, block: int) -> float:
         """The change in the samples, as a multiple of what a nudge should cause."""
@@ -104,7 +104,7 @@ class Differences:
         )
         if not excess:
             return np.zeros_like(v)
-        for shrink in (1, -1, 0.1, -0.1, 1e-3, -1e-3):  # the oracle's domain may end nearby
+        for shrink in _SHRINKS:
             total = self._difference(self._beside(v, shrink / excess))
             for _ in range(batch - 1):
                 total += self._difference(self._beside(v, shrink / excess))
@@ -113,23 +113,61 @@ class Differences:
                 return total
         raise UndefinedError
 
+    def jacobians(self, count: int) -> Vector:
+        """`count` samples of the whole Jacobian. All columns of one sample share their noise."""
+        signs = self.rng.choice((-1.0, 1.0), self._z.size)
+        rewind, sampler = self._bookmark(), self._copy()
+
+        def samples(point: Vector, sampler: "Sampler") -> Vector:
+            rewind()
+            draws = (np.concatenate(self._sample(sampler, point.copy())) for _ in range(count))
+            return np.array(list(draws), float)
+
+        z = self._z.astype(self.plan.layout.dtype)
+        base = samples(z, sampler)
+        stateless = np.array_equal(base, samples(z, sampler))
+        self.sizes = [norm(base[:, span]) / math.sqrt(count) for span in self.spans]
+        columns = []
+        for entry, unit in enumerate(np.eye(z.size)):
+            radius = self.radii[entry >= self.spans[X].stop] * signs[entry]
+            for shrink in _SHRINKS:
+                sides = [self._beside(unit, side * shrink * radius) for side in (1, -1)]
+                moves = [norm(side - z) for side in sides]
+                turned = moves[0] < 0.5 * moves[1]  # a projection blocks the first side
+                change = samples(sides[turned], sampler if stateless else self._copy()) - base
+                if norm(change) < math.inf:
+                    break
+            else:
+                raise UndefinedError
+            free = moves[turned] > 1e-4 * abs(shrink * radius)
+            sign = math.copysign(1, shrink * radius) * sampler.sign * (-1) ** turned
+            columns.append(change * (free and sign / moves[turned]))
+        return np.stack(columns, axis=-1)
+
+    def _bookmark(self) -> Callable[[], None]:
+        """A function that winds the random streams back to where they are now."""
+        stream, state = self.rng.bit_generator, self.rng.bit_generator.state
+        shared = (np.random.get_state(), random.getstate()) if self._replays_globals else None
+
+        def rewind() -> None:
+            stream.state = state
+            if shared:
+                np.random.set_state(shared[0])
+                random.setstate(shared[1])
+
+        return rewind
+
     def _beside(self, v: Vector, scale: float) -> Vector:
         there = np.multiply(v, scale, dtype=self.plan.layout.dtype)
         there += self._z
         return self.plan.project(there) if self.plan.projects else there
 
     def _difference(self, there: Vector, measure: bool = False) -> Vector:
-        """h(there) − h(z), in the memory of `there`."""
-        self.pairs += 1
-        stream, (x, y) = self.rng.bit_generator, self.spans
-        state = stream.state
-        shared = (np.random.get_state(), random.getstate()) if self._replays_globals else None
+        """h(there) − h(z). The oracle may change `there`."""
+        rewind, (x, y) = self._bookmark(), self.spans
         difference = np.concatenate(self._sample(self._there, there))
         del there
-        stream.state = state
-        if shared:
-            np.random.set_state(shared[0])
-            random.setstate(shared[1])
+        rewind()
         f, g = self._sample(self._here, self._z.astype(difference.dtype))
         if measure:
             self.sizes = [max(self.sizes[X], norm(f)), max(self.sizes[Y], norm(g))]

@@ -10,19 +10,23 @@ from ray_efttsa.core.schedules.auto.differences import Differences, X, Y, norm
 
 
 def measure(oracle: Differences, request: State) -> State:
+    """Samples of the Jacobian if the request asks for some, and otherwise its largest gains."""
     oracle.check_replay()
     blocks = (X, Y) if oracle.plan.layout.y.size else (X,)
-    found: State = {"own": []}
     for block in blocks:
-        v = _signs(oracle, block)
-        oracle.calibrate(v, block, request["radii"][block])
-        found["own"].append(_own_gain(oracle, v, block, request))
-    if len(blocks) == 2:
-        found["loop"] = _loop_gain(oracle, 0.7 / (found["own"][Y] or math.inf), request)
-    return found | {"radii": oracle.radii}
+        guess, least = request["radii"][block], request["jitter"][block]
+        oracle.calibrate(_direction(oracle, block), block, guess, least)
+    if request["jacobians"]:
+        found = {"jacobians": oracle.jacobians(request["jacobians"])}
+    else:
+        own = [_own_gain(oracle, block, request) for block in blocks]
+        found = {"own": [*own, 0.0][:2], "loop": [0.0, 1.0]}
+        if len(blocks) == 2 and own[Y]:
+            found["loop"] = _loop_gain(oracle, 0.7 / own[Y], request)
+    return found | {"radii": oracle.radii, "sizes": oracle.sizes}
 
 
-def _signs(oracle: Differences, block: int) -> Vector:
+def _direction(oracle: Differences, block: int) -> Vector:
     layout, span = oracle.plan.layout, oracle.spans[block]
     v = np.zeros(layout.size, layout.dtype)
     v[span] = oracle.rng.random(span.stop - span.start) - 0.5
@@ -30,8 +34,8 @@ def _signs(oracle: Differences, block: int) -> Vector:
     return v
 
 
-def _own_gain(oracle: Differences, v: Vector, block: int, request: State) -> float:
-    span, squares, pulls = oracle.spans[block], [], []
+def _own_gain(oracle: Differences, block: int, request: State) -> float:
+    v, span, squares, pulls = _direction(oracle, block), oracle.spans[block], [], []
     for _ in range(request["powers"]):
         answer = oracle.product(v, request["batch"])[span]
         length = norm(answer)
@@ -45,7 +49,7 @@ def _own_gain(oracle: Differences, v: Vector, block: int, request: State) -> flo
 
 def _loop_gain(oracle: Differences, beta: float, request: State) -> list[float]:
     x, y = oracle.spans
-    v = _signs(oracle, X)
+    v = _direction(oracle, X)
     for _ in range(2):
         v[y] = 0
         lengths = []
