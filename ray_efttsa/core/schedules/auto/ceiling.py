@@ -15,10 +15,11 @@ if TYPE_CHECKING:
     from ray_efttsa.core.plan import Plan
 
 MOST_ENTRIES = 40  # of z, for the whole Jacobian to be measured
-_CALLS = 40, 500  # per agent: the first survey's, and the most that any has
+_CALLS = 40, 400  # per agent: the first survey's, and the most that any has
 _ENOUGH_JACOBIANS = 256
 _REACH = 5.0  # radii that one step may cover
-_COMPRESSION = 1.0
+_COMPRESSION = 0.5
+_RISE = 1.25
 
 
 def delay_in_steps(plan: "Plan", staleness: list[int]) -> float:
@@ -61,7 +62,7 @@ class Ceiling:
         plan, calls = self._plan, min(_CALLS[0] + progress.step / 2, _CALLS[1])
         count = min(calls / (plan.layout.size + 2), _ENOUGH_JACOBIANS / plan.agents)
         count = max(count, min(16 / plan.agents, 4))
-        effort = 5 if progress.step < 50 else 12 if progress.step < 1000 else 20
+        effort = 5 if progress.step < 50 else 12 if progress.step < 1000 else 36
         return {
             "point": progress.point,
             "time": progress.step,
@@ -73,7 +74,7 @@ class Ceiling:
             "relax": effort,
         }
 
-    def update(self, found: list[State], progress: Progress, travelled: Pair) -> None:
+    def update(self, found: list[State], progress: Progress, travelled: Pair | None) -> None:
         def pooled(name: str, pool: State = np.mean) -> Pair:
             return tuple(pool([one[name] for one in found], axis=0).tolist())  # type: ignore[return-value]
 
@@ -81,9 +82,10 @@ class Ceiling:
         conditions = Conditions(self.delay, self._batch, max(4 * progress.step, 1000))
         x_cap, y_cap = (
             max(_REACH * radius, distance / 4) / size / (1 + self.delay) ** 0.5 if size else math.inf
-            for radius, distance, size in zip(self.radii, travelled, pooled("sizes"), strict=True)
+            for radius, distance, size in zip(self.radii, travelled or (0, 0), pooled("sizes"), strict=True)
         )
-        caps = min(x_cap, 1e100), min(y_cap, 1e100)
+        most = [_RISE * step if step and not travelled else 1e100 for step in self.steps]
+        caps = min(x_cap, most[X]), min(y_cap, most[Y])
         if self.whole:
             samples = np.concatenate([one["jacobians"] for one in found])
             x_size = self._plan.layout.x.size

@@ -70,14 +70,23 @@ class Course:
         gaps = self._rows(self._ends, block) - self._rows(self._means, block)
         return float(np.median(np.linalg.norm(gaps, axis=1)))
 
+    def _stride(self, block: int) -> float:
+        """The typical move from one batch's mean to the next."""
+        moves = np.diff(self._rows(self._means, block), axis=0)
+        return float(np.median(np.linalg.norm(moves, axis=1)))
+
+    def restlessness(self) -> float:
+        """x's jitter in strides: above 1 if it forgets its past many times within a batch."""
+        stride = self._stride(X)
+        return stride and self.jitter(X) / stride
+
     def lags(self, jitters: float) -> bool:
         """Whether the average is this many jitters behind, so that one iterate would be better."""
         if len(self._means) < 3:
             return False
         for block, doubt in (X, 1), (Y, 2):
-            moves = np.linalg.norm(np.diff(self._rows(self._means, block), axis=0), axis=1)
             answer, mean, end = self._rows([self._answer, self._means[-1], self._ends[-1]], block)
-            jitter = doubt * max(self.jitter(block), norm(end - mean), float(np.median(moves)))
+            jitter = doubt * max(self.jitter(block), norm(end - mean), self._stride(block))
             if norm(answer - mean) > jitters * jitter + self._precision * norm(mean):
                 return True
         return False

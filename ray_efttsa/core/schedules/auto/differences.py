@@ -83,7 +83,7 @@ class Differences:
                 radius = math.sqrt(low * high) or radius
         else:
             radius = first if high == math.inf and not ratio else radius
-        self.radii[block] = radius
+        self.radii[block] = min(radius, 4 * first) if guess else radius
 
     def _response(self, difference: Vector, block: int) -> float:
         """The change in the samples, as a multiple of what a nudge should cause."""

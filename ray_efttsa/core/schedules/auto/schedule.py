@@ -12,7 +12,7 @@ from ray_efttsa.core.schedules.auto.ceiling import Ceiling, delay_in_steps
 from ray_efttsa.core.schedules.auto.course import BATCHES, Course
 from ray_efttsa.core.schedules.auto.differences import Differences, UndefinedError, X, Y, norm
 from ray_efttsa.core.schedules.auto.probing import measure
-from ray_efttsa.core.schedules.auto.refuge import Refuge
+from ray_efttsa.core.schedules.auto.refuge import Alarm, Refuge
 from ray_efttsa.core.schedules.base import Advice, Progress, Schedule, Survey
 
 if TYPE_CHECKING:
@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 _STRAIGHTNESS = 0.4, 1.2, 3.0
 _STEP_POWERS = -0.75, 0.0, 1.5
 _WEIGHT_POWERS = 1.0, 1.0, 6.0
-_BETA_POWER = 1.0
+_RESTLESSNESS, _HASTE = (1.0, 2.0), 2.0
+_SWING = 0.6
 _SHORTEST_BATCH = 6
 _LAG_IN_JITTERS = 2.0
 _MOST_BACK_OFFS = 12
@@ -88,7 +89,8 @@ class AutoSteps(Schedule):
         added = (step - leg.start) * self.weight((step + leg.start - 1) / 2)
         with np.errstate(all="ignore"):
             course.close_batch(progress, added if self._plan.settings.averaging else 0.0)
-            if self._refuge.watch(progress, *course.last_move(), step - leg.origin):
+            alarm = self._refuge.watch(progress, *course.last_move(), step - leg.origin)
+            if alarm is Alarm.WILD:
                 return Advice.BACK_OFF
             straightness, lags = course.straightness(), course.lags(_LAG_IN_JITTERS)
         if straightness is None or math.isnan(straightness):
@@ -98,6 +100,10 @@ class AutoSteps(Schedule):
         leg.weight, leg.start = self.weight(step), step
         room = -math.log(leg.level) / math.log((self.review_at + self._shift) / (step + self._shift))
         leg.power = min(float(np.interp(straightness, _STRAIGHTNESS, _STEP_POWERS)), room)
+        if leg.power < 0:
+            leg.power *= float(np.interp(course.restlessness(), _RESTLESSNESS, (1, _HASTE)))
+        if alarm:
+            leg.caution = self._more_caution(_SWING)
         leg.weight_power = float(np.interp(straightness, _STRAIGHTNESS, _WEIGHT_POWERS))
         if lags:
             leg.weight, leg.averaged_from = 1.0, step
@@ -123,12 +129,15 @@ class AutoSteps(Schedule):
 
     def survey(self, progress: Progress) -> Survey:
         leg, ceiling = self._leg, self._ceiling
-        self._refuge.begin_at(progress.point)
+        if not leg.surveys:
+            self._refuge = Refuge(progress.point)
         jitter = self._course.jitter(X), self._course.jitter(Y)
         findings = yield ceiling.request(progress, jitter)
         if found := [one for one in findings.values() if one]:
             with np.errstate(all="ignore"):
-                ceiling.update(found, progress, self._travelled(progress.point))
+                straightness = self._course.straightness()
+                travels = straightness is None or straightness > _STRAIGHTNESS[1]
+                ceiling.update(found, progress, self._travelled(progress.point) if travels else None)
             self._lateness = 1.0
         leg.surveys, leg.surveyed = leg.surveys + 1, progress.point
         leg.survey_at = leg.origin + 3.5 * (progress.step - leg.origin) + 24
@@ -144,12 +153,15 @@ class AutoSteps(Schedule):
         except UndefinedError:
             return None
 
+    def _more_caution(self, degree: float) -> list[float]:
+        cuts = (3, 3) if self._ceiling.whole or not self._plan.layout.y.size else (8, 1.5)
+        return [share / cut**degree for share, cut in zip(self._leg.caution, cuts, strict=True)]
+
     def back_off(self, progress: Progress) -> Vector | None:
         leg, step = self._leg, progress.step
         if leg.back_offs >= _MOST_BACK_OFFS or not step:
             return None
-        cuts = (3, 3) if self._ceiling.whole or not self._plan.layout.y.size else (5, 2)
-        caution = [share / cut for share, cut in zip(leg.caution, cuts, strict=True)]
+        caution = self._more_caution(1.0)
         self._leg = _Leg(step, step, leg.level, averaged_from=step, caution=caution)
         self._leg.surveys, self._leg.back_offs = leg.surveys, leg.back_offs + 1
         self._leg.survey_at = step + 24

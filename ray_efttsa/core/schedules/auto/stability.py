@@ -11,7 +11,8 @@ MARGIN = 0.5  # the share of the stability limit that is used
 _RATIOS = 2.0 ** np.arange(-16, 17)  # α/β, in the problem's own units
 _LEAST_DAMPING = 0.02  # radians: a mode nearer than this to a pure rotation cannot be told from one
 _LEAST_GAIN = 0.05
-_TURN = 0.5
+_LATE = 1.5
+_TURN = 1.0
 _LOOP = 0.5
 
 Pair = tuple[float, float]
@@ -33,7 +34,7 @@ def from_gains(own: Pair, loop: Pair, caps: Pair, conditions: Conditions) -> Pai
     limit = MARGIN * min(float(delay_limit(conditions.delay)), 1.2)
     beta = min(limit / own[1] if own[1] else math.inf, caps[1])
     lag = loop[1] * max(0.7 / (beta * own[1]), 1.0) if own[1] else 1.0
-    gain = own[0] / limit + loop[0] * (lag + conditions.delay) * _LOOP
+    gain = own[0] / limit + loop[0] * (_LOOP * lag + _LATE * conditions.delay)
     return min(1 / gain if gain else math.inf, caps[0]), beta
 
 
