@@ -80,6 +80,12 @@ class Course:
         stride = self._stride(X)
         return stride and self.jitter(X) / stride
 
+    def residue(self) -> float:
+        """How far the average of x lies from the window's, in strides: about 0.1 from noise."""
+        if len(self._means) < BATCHES or not (stride := self._stride(X)):
+            return 0.0
+        return norm(self._answer[: self._cut] - self._rows(self._means, X).mean(axis=0)) / stride
+
     def lags(self, jitters: float) -> bool:
         """Whether the average is this many jitters behind, so that one iterate would be better."""
         if len(self._means) < 3:

@@ -24,6 +24,7 @@ _STRAIGHTNESS = 0.4, 1.2, 3.0
 _STEP_POWERS = -0.75, 0.0, 1.5
 _WEIGHT_POWERS = 1.0, 1.0, 6.0
 _RESTLESSNESS, _HASTE = (1.0, 2.0), 2.0
+_RESIDUE = 0.3, 0.7
 _SWING = 0.6
 _SHORTEST_BATCH = 6
 _LAG_IN_JITTERS = 2.0
@@ -105,6 +106,7 @@ class AutoSteps(Schedule):
         if alarm:
             leg.caution = self._more_caution(_SWING)
         leg.weight_power = float(np.interp(straightness, _STRAIGHTNESS, _WEIGHT_POWERS))
+        leg.weight_power = max(leg.weight_power, float(np.interp(course.residue(), _RESIDUE, (1, 5))))
         if lags:
             leg.weight, leg.averaged_from = 1.0, step
             course.restart_average()

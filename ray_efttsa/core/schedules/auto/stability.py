@@ -7,7 +7,7 @@ import numpy as np
 
 from ray_efttsa.core.layout import Vector
 
-MARGIN = 0.5  # the share of the stability limit that is used
+MARGIN = 0.7  # the share of the stability limit that is used
 _RATIOS = 2.0 ** np.arange(-16, 17)  # α/β, in the problem's own units
 _LEAST_DAMPING = 0.02  # radians: a mode nearer than this to a pure rotation cannot be told from one
 _LEAST_GAIN = 0.05
@@ -31,7 +31,7 @@ def delay_limit(delay: float, damping: Vector | float = math.pi / 2) -> Vector:
 
 def from_gains(own: Pair, loop: Pair, caps: Pair, conditions: Conditions) -> Pair:
     """Steps with y as the fast variable. `loop` is x's gain through y, and y's lag in steps."""
-    limit = MARGIN * min(float(delay_limit(conditions.delay)), 1.2)
+    limit = 0.5 * min(float(delay_limit(conditions.delay)), 1.2)
     beta = min(limit / own[1] if own[1] else math.inf, caps[1])
     lag = loop[1] * max(0.7 / (beta * own[1]), 1.0) if own[1] else 1.0
     gain = own[0] / limit + loop[0] * (_LOOP * lag + _LATE * conditions.delay)
