@@ -18,7 +18,8 @@ MOST_ENTRIES = 40  # of z, for the whole Jacobian to be measured
 _CALLS = 40, 400  # per agent: the first survey's, and the most that any has
 _ENOUGH_JACOBIANS = 256
 _REACH = 5.0  # radii that one step may cover
-_COMPRESSION = 0.5
+_COMPRESSION = 0.35
+_HORIZON = 5000
 _RISE = 1.25
 
 
@@ -79,7 +80,7 @@ class Ceiling:
             return tuple(pool([one[name] for one in found], axis=0).tolist())  # type: ignore[return-value]
 
         self.radii, self.delay = pooled("radii", np.median), delay_in_steps(self._plan, progress.staleness)
-        conditions = Conditions(self.delay, self._batch, max(4 * progress.step, 1000))
+        conditions = Conditions(self.delay, self._batch, max(4 * progress.step, _HORIZON))
         x_cap, y_cap = (
             max(_REACH * radius, distance / 4) / size / (1 + self.delay) ** 0.5 if size else math.inf
             for radius, distance, size in zip(self.radii, travelled or (0, 0), pooled("sizes"), strict=True)

@@ -97,15 +97,16 @@ class Course:
                 return True
         return False
 
-    def last_move(self) -> tuple[float, bool]:
-        """How far the last batch took x, and whether it kept to the line of the one before."""
+    def last_move(self) -> tuple[float, float]:
+        """How far the last batch took x, and the length of its swing: 0 unless it turned back."""
         if len(self._ends) < 3:
-            return 0.0, True
+            return 0.0, 0.0
         before, last = np.diff(self._rows(self._ends[-3:], X), axis=0)
         length = norm(last)
         if not length < math.inf:
-            return math.inf, False
-        return length, float(before @ last) > 0.9 * norm(before) * length
+            return math.inf, math.inf
+        turned = float(before @ last) < 0.2 * norm(before) * length
+        return length, turned * max(length, norm(before))
 
     def state_dict(self) -> State:
         return [self._means, self._ends, self._answer, self._weight]

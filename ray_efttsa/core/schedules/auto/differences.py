@@ -62,27 +62,27 @@ class Differences:
         """Sets a variable's radius, of at least `least`, from the samples' response to ±v."""
         extent, length = norm(self._z[self.spans[block]]), norm(v)
         least = max(least, 2e3 * float(np.finfo(self.plan.layout.dtype).eps) * extent)
-        low, high = 0.0, math.inf
         radius = first = max(guess or 0.01 * extent or 0.01, least)
+        answered, high = [], math.inf
         for trial in range(_TRIALS):
             there = self._beside(v, (-1) ** trial * radius / length)
             reach = norm(there - self._z) if self.plan.projects else radius
             ratio = self._response(self._difference(there, measure=True), block)
             del there
             if ratio < 1 and 0 < reach < 0.05 * radius:  # the whole feasible set is crossed
-                radius = reach
+                answered = [reach]
                 break
+            if not ratio:  # the nudge is too short, or only some samples respond
+                radius = min(4 * radius, high)
+                continue
             if 0.4 < ratio < 2.5 or (radius <= least and ratio > 1):
+                answered = [radius]
                 break
-            low, high = (radius, high) if ratio < 1 else (low, radius)
-            if high < 3 * low:
-                radius = low
-                break
-            radius = max(radius / min(max(ratio, 1e-2 if ratio else 0.1), 1e3), least)
-            if not low < radius < high:
-                radius = math.sqrt(low * high) or radius
-        else:
-            radius = first if high == math.inf and not ratio else radius
+            high = radius if ratio > 1 else high
+            wanted = max(radius / min(max(ratio, 1e-2), 1e3), least)
+            radius = wanted if wanted < high else math.sqrt(radius * high)
+            answered.append(radius)
+        radius = float(np.median(answered[-3:])) if answered else first
         self.radii[block] = min(radius, 4 * first) if guess else radius
 
     def _response(self, difference: Vector, block: int) -> float:

@@ -8,6 +8,8 @@ from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.packing import State
 from ray_efttsa.core.schedules.auto.differences import Differences, X, Y, norm
 
+_UNFINISHED = 2.0
+
 
 def measure(oracle: Differences, request: State) -> State:
     """Samples of the Jacobian if the request asks for some, and otherwise its largest gains."""
@@ -61,4 +63,5 @@ def _loop_gain(oracle: Differences, beta: float, request: State) -> list[float]:
         if not gain:
             return [0.0, 1.0]
         v[x] = answer / gain
-    return [gain, 1 + sum(1 - one / (max(lengths) or 1) for one in lengths)]
+    growth = min(lengths[-1] / (lengths[len(lengths) // 2 - 1] or math.inf), 4)
+    return [gain * max(growth / _UNFINISHED, 1) ** 4, 1 + sum(1 - one / (max(lengths) or 1) for one in lengths)]

@@ -1,56 +1,58 @@
 """The last good point, and an early warning that the run is leaving it for good."""
 
+import math
+from dataclasses import dataclass
 from enum import Enum, auto
 
 from ray_efttsa.core.layout import Vector
-from ray_efttsa.core.packing import State
 from ray_efttsa.core.schedules.base import Progress
 
-_CALM, _WILD = 3.0, 30.0  # a batch's move, in multiples of the longest in calm times
+_CALM, _WILD = 3.0, 30.0  # a swing, in multiples of the longest move in calm times
+_CREEP = 1.3  # noise alone carries x √1.5 times as far in each trial as in the one before
+_FIRST_TRIALS = 5  # are too short to show what is usual
 
 
 class Alarm(Enum):
     SWINGING = auto()  # x swings more widely than before
-    WILD = auto()
+    WILD = auto()  # far more widely, or for the second time in a row
 
 
+@dataclass
 class Refuge:
     """An answer is on trial until the run has stayed calm for half as long again."""
 
-    def __init__(self, start: Vector | None = None) -> None:
-        self._start = start
-        self._good: Vector | None = None
-        self._on_trial: Vector | None = None
-        self._trial_ends = self._usual = self._longest = 0.0
-        self._turned = False
+    start: Vector | None = None
+    good: Vector | None = None
+    on_trial: Vector | None = None
+    trial_ends: float = 0.0
+    trials: int = 0
+    usual: float = 0.0
+    """The longest move of x in one batch, in calm times."""
+    move: float = 0.0
+    swing: float = 0.0
+    warned: bool = False
 
-    def watch(self, progress: Progress, move: float, straight: bool, age: float) -> Alarm | None:
-        """Takes in a batch. Speeding up in a straight line is only travel."""
-        self._longest, self._turned = max(self._longest, move), self._turned or not straight
-        growth = self._longest / self._usual if self._turned and self._usual else 0.0
-        if growth > _WILD:
-            self._usual *= _CALM  # so that a false alarm is not repeated for ever
+    def watch(self, progress: Progress, move: float, swing: float, age: float) -> Alarm | None:
+        """Takes in a batch. Only swings raise an alarm: speeding up without turning is travel."""
+        self.move, self.swing = max(self.move, move), max(self.swing, swing)
+        growth, ends = self.usual and self.swing / self.usual, progress.step >= self.trial_ends
+        if growth > (_CALM if ends and self.warned else _WILD):
+            self.usual *= 2  # so that a false alarm is not repeated for ever
             return Alarm.WILD
-        if progress.step < self._trial_ends:
+        if not ends:
             return None
-        if growth > _CALM:
-            self._usual, self._on_trial = 2 * self._usual, None
-        else:
-            if self._on_trial is not None and self._longest <= _CALM * self._usual:
-                self._good = self._on_trial
-            self._usual, self._on_trial = max(self._usual, self._longest), progress.answer
-        self._longest, self._turned, self._trial_ends = 0.0, False, progress.step + age / 2
-        return Alarm.SWINGING if growth > _CALM else None
+        self.warned, self.trials = growth > _CALM, self.trials + 1
+        if self.on_trial is not None and self.move <= _CALM * self.usual:
+            self.good = self.on_trial
+        self.on_trial = None if self.warned else progress.answer
+        learns = not (self.warned or (growth and self.trials > _FIRST_TRIALS))
+        self.usual = max(self.usual, min(self.move, math.inf if learns else _CREEP * self.usual))
+        self.move, self.swing, self.trial_ends = 0.0, 0.0, progress.step + age / 2
+        return Alarm.SWINGING if self.warned else None
 
     def retreat(self) -> Vector | None:
         """The last good point. If that fails too, the start."""
-        point = self._start if self._good is None else self._good
-        self._good = self._on_trial = None
-        self._longest = self._trial_ends = 0.0
+        point = self.start if self.good is None else self.good
+        self.good = self.on_trial = None
+        self.move, self.swing, self.trial_ends, self.warned = 0.0, 0.0, 0.0, False
         return point
-
-    def state_dict(self) -> State:
-        return dict(vars(self))
-
-    def load_state_dict(self, state: State) -> None:
-        vars(self).update(state)

@@ -136,11 +136,16 @@ class AutoSteps(Schedule):
         jitter = self._course.jitter(X), self._course.jitter(Y)
         findings = yield ceiling.request(progress, jitter)
         if found := [one for one in findings.values() if one]:
+            before = ceiling.steps
             with np.errstate(all="ignore"):
                 straightness = self._course.straightness()
                 travels = straightness is None or straightness > _STRAIGHTNESS[1]
                 ceiling.update(found, progress, self._travelled(progress.point) if travels else None)
             self._lateness = 1.0
+            rises = [new / old if old else 1.0 for new, old in zip(ceiling.steps, before, strict=True)]
+            self._refuge.usual *= min(max(rises[X], 1), 10)
+            # A lower ceiling explains the trouble that called for caution.
+            leg.caution = [min(share / min(rise, 1), 1) for share, rise in zip(leg.caution, rises, strict=True)]
         leg.surveys, leg.surveyed = leg.surveys + 1, progress.point
         leg.survey_at = leg.origin + 3.5 * (progress.step - leg.origin) + 24
         self.review_at = self._next_review(leg.start)
@@ -187,12 +192,12 @@ class AutoSteps(Schedule):
         }
 
     def state_dict(self) -> State:
-        parts = self._ceiling, self._course, self._refuge
-        return [vars(self._leg), self.review_at, self._lateness, [part.state_dict() for part in parts]]
+        parts = vars(self._leg), vars(self._refuge), self._ceiling.state_dict(), self._course.state_dict()
+        return [self.review_at, self._lateness, *parts]
 
     def load_state_dict(self, state: State) -> None:
-        leg, self.review_at, self._lateness, saved = state
-        self._leg = _Leg(**leg)
-        for part, one in zip((self._ceiling, self._course, self._refuge), saved, strict=True):
-            part.load_state_dict(one)
+        self.review_at, self._lateness, leg, refuge, ceiling, course = state
+        self._leg, self._refuge = _Leg(**leg), Refuge(**refuge)
+        self._ceiling.load_state_dict(ceiling)
+        self._course.load_state_dict(course)
         self._prepare()
