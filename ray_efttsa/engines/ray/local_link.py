@@ -21,6 +21,7 @@ import numpy as np
 import ray
 
 from ray_efttsa.core.agent import Agent
+from ray_efttsa.core.blocks import blockwise
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.messages import Reply, Task, Tasks
 from ray_efttsa.core.plan import Plan
@@ -128,10 +129,10 @@ class LocalLink:
                     self._last_at_barrier = agent
                 else:
                     encoded, (head, body) = task, encode_task(task)
-                    if type(body) is bytes:
+                    if isinstance(body, bytes):
                         data = frame(head, body, _NO_SLOT)
                     else:
-                        self._slots.down[agent][:] = body
+                        blockwise(np.copyto, self._slots.down[agent], body)
                         data = PREFIX.pack(0, len(head), agent) + head
                 _write(self._pipe_to[agent], data)
         except BrokenPipeError:
@@ -159,9 +160,7 @@ def serve(agent: Agent, path: str, key: bytes) -> None:
             connection.sendall(key + agent.index.to_bytes(4))
             descriptors = socket.recv_fds(connection, 1, 3)[1]
         for descriptor in descriptors:
-            os.set_inheritable(
-                descriptor, False
-            )  # or an oracle's child would hide this one's death
+            os.set_inheritable(descriptor, False)  # or an oracle's child would hide its death
             cleanup.callback(os.close, descriptor)
         if descriptors:
             _answer_forever(agent, _Slots(agent.plan, descriptors[0]), *descriptors[1:])
