@@ -40,6 +40,8 @@ class Differences:
         """How far x and y are nudged."""
         self.sizes = [0.0, 0.0]
         """‖f‖ and ‖g‖: the largest seen at z."""
+        self.stirred = [0.0, 0.0]
+        """What a nudge of the other variable makes of ‖f‖ and ‖g‖, which may be zero at z."""
         self.stray = [0.0, 0.0]
         """What is left of the noise in a difference, if it cannot be replayed."""
         self._copy = sampler.copier()
@@ -50,8 +52,7 @@ class Differences:
     def check_replay(self) -> None:
         """Finds out where the oracle's noise comes from."""
         for self._replays_globals in (False, True):
-            difference = self._difference(self._z.astype(self.plan.layout.dtype), measure=True)
-            self.stray = [norm(difference[span]) for span in self.spans]
+            self.stray = self._lengths(self._difference(self._z.copy(), measure=True))
             if not sum(self.stray) < math.inf:
                 raise UndefinedError
             if all(one <= 1e-5 * size for one, size in zip(self.stray, self.sizes, strict=True)):
@@ -67,8 +68,11 @@ class Differences:
         for trial in range(_TRIALS):
             there = self._beside(v, (-1) ** trial * radius / length)
             reach = norm(there - self._z) if self.plan.projects else radius
-            ratio = self._response(self._difference(there, measure=True), block)
+            changes = self._lengths(self._difference(there, measure=True))
             del there
+            ratio = self._response(changes, block)
+            if ratio < 2.5 and not self.sizes[1 - block]:
+                self.stirred[1 - block] = changes[1 - block]
             if ratio < 1 and 0 < reach < 0.05 * radius:  # the whole feasible set is crossed
                 answered = [reach]
                 break
@@ -85,15 +89,17 @@ class Differences:
         radius = float(np.median(answered[-3:])) if answered else first
         self.radii[block] = min(radius, 4 * first) if guess else radius
 
-    def _response(self, difference: Vector, block: int) -> float:
+    def _lengths(self, vector: Vector) -> list[float]:
+        return [norm(vector[span]) for span in self.spans]
+
+    def _response(self, changes: list[float], block: int) -> float:
         """The change in the samples, as a multiple of what a nudge should cause."""
         ratios = [0.0]
+        if not sum(changes) < math.inf:
+            return math.inf
         for part in (Y,) if block == Y else (X, Y):
-            change = norm(difference[self.spans[part]])
-            if not change < math.inf:
-                return math.inf
             if wanted := _RESPONSE * self.sizes[part] + 10 * self.stray[part]:
-                ratios.append(change / wanted)
+                ratios.append(changes[part] / wanted)
         return max(ratios) if len(ratios) > 1 else 1.0
 
     def product(self, v: Vector, batch: int = 1) -> Vector:
@@ -123,8 +129,9 @@ class Differences:
             draws = (np.concatenate(self._sample(sampler, point.copy())) for _ in range(count))
             return np.array(list(draws), float)
 
-        z = self._z.astype(self.plan.layout.dtype)
+        z = self._z
         base = samples(z, sampler)
+        # An oracle that repeats itself needs no fresh copy for each column.
         stateless = np.array_equal(base, samples(z, sampler))
         self.sizes = [norm(base[:, span]) / math.sqrt(count) for span in self.spans]
         columns = []
@@ -147,12 +154,12 @@ class Differences:
     def _bookmark(self) -> Callable[[], None]:
         """A function that winds the random streams back to where they are now."""
         stream, state = self.rng.bit_generator, self.rng.bit_generator.state
-        shared = (np.random.get_state(), random.getstate()) if self._replays_globals else None
+        shared = self._replays_globals and (np.random.get_state(), random.getstate())  # noqa: NPY002
 
         def rewind() -> None:
             stream.state = state
             if shared:
-                np.random.set_state(shared[0])
+                np.random.set_state(shared[0])  # noqa: NPY002
                 random.setstate(shared[1])
 
         return rewind
@@ -168,7 +175,7 @@ class Differences:
         difference = np.concatenate(self._sample(self._there, there))
         del there
         rewind()
-        f, g = self._sample(self._here, self._z.astype(difference.dtype))
+        f, g = self._sample(self._here, self._z.copy())
         if measure:
             self.sizes = [max(self.sizes[X], norm(f)), max(self.sizes[Y], norm(g))]
         difference[x] -= f
@@ -180,6 +187,6 @@ class Differences:
     def _sample(self, sampler: "Sampler", z: Vector) -> tuple[Vector, Vector]:
         try:
             return sampler(z, self.rng, self._time)
-        except (FloatingPointError, OverflowError):
+        except (ArithmeticError, ValueError):  # as math.log raises; a real fault recurs in the run
             undefined = np.full_like(z, np.nan)
             return undefined[self.spans[X]], undefined[self.spans[Y]]

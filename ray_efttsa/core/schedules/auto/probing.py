@@ -6,9 +6,8 @@ import numpy as np
 
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.packing import State
-from ray_efttsa.core.schedules.auto.differences import Differences, X, Y, norm
-
-_UNFINISHED = 2.0
+from ray_efttsa.core.schedules.auto.differences import Differences, UndefinedError, X, Y, norm
+from ray_efttsa.core.schedules.auto.stability import RELAXATION
 
 
 def measure(oracle: Differences, request: State) -> State:
@@ -18,14 +17,18 @@ def measure(oracle: Differences, request: State) -> State:
     for block in blocks:
         guess, least = request["radii"][block], request["jitter"][block]
         oracle.calibrate(_direction(oracle, block), block, guess, least)
+    found: State
     if request["jacobians"]:
         found = {"jacobians": oracle.jacobians(request["jacobians"])}
     else:
         own = [_own_gain(oracle, block, request) for block in blocks]
         found = {"own": [*own, 0.0][:2], "loop": [0.0, 1.0]}
         if len(blocks) == 2 and own[Y]:
-            found["loop"] = _loop_gain(oracle, 0.7 / own[Y], request)
-    return found | {"radii": oracle.radii, "sizes": oracle.sizes}
+            found["loop"] = _loop_gain(oracle, RELAXATION / own[Y], request)
+    found |= {"radii": oracle.radii, "sizes": np.maximum(oracle.sizes, oracle.stirred).tolist()}
+    if not all(np.isfinite(values).all() for values in found.values()):
+        raise UndefinedError
+    return found
 
 
 def _direction(oracle: Differences, block: int) -> Vector:
@@ -37,6 +40,7 @@ def _direction(oracle: Differences, block: int) -> Vector:
 
 
 def _own_gain(oracle: Differences, block: int, request: State) -> float:
+    """‖Jv‖² over the pull v·Jv, by power iteration: noise and rotation both raise it."""
     v, span, squares, pulls = _direction(oracle, block), oracle.spans[block], [], []
     for _ in range(request["powers"]):
         answer = oracle.product(v, request["batch"])[span]
@@ -44,12 +48,14 @@ def _own_gain(oracle: Differences, block: int, request: State) -> float:
         squares.append(length**2)
         pulls.append(abs(float(np.vdot(answer, v[span]))))
         if length:
-            v[span] = answer / length
+            np.divide(answer, length, out=v[span])
+        del answer  # so that two products of a large model are never held at once
     square, pull = float(np.mean(squares[1:])), float(np.mean(pulls[1:]))
     return square and square / max(pull, 0.1 * math.sqrt(square))
 
 
 def _loop_gain(oracle: Differences, beta: float, request: State) -> list[float]:
+    """How f answers a move of x once y has followed it, and how many steps y took to follow."""
     x, y = oracle.spans
     v = _direction(oracle, X)
     for _ in range(2):
@@ -58,10 +64,12 @@ def _loop_gain(oracle: Differences, beta: float, request: State) -> list[float]:
         for _ in range(request["relax"]):
             v[y] += beta * oracle.product(v, request["batch"])[y]
             lengths.append(norm(v[y]))
-        answer = oracle.product(v, 2 * request["batch"])[x]
-        gain = norm(answer)
+        v[x] = oracle.product(v, 2 * request["batch"])[x]
+        gain = norm(v[x])
         if not gain:
             return [0.0, 1.0]
-        v[x] = answer / gain
+        v[x] /= gain
+    # A y that is still speeding up lags by more than a quarter turn, and has further to go.
     growth = min(lengths[-1] / (lengths[len(lengths) // 2 - 1] or math.inf), 4)
-    return [gain * max(growth / _UNFINISHED, 1) ** 4, 1 + sum(1 - one / (max(lengths) or 1) for one in lengths)]
+    lag = 1 + sum(1 - one / (max(lengths) or 1) for one in lengths)
+    return [gain * max(growth / 2, 1) ** 4, lag]

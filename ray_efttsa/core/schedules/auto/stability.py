@@ -7,13 +7,14 @@ import numpy as np
 
 from ray_efttsa.core.layout import Vector
 
-MARGIN = 0.7  # the share of the stability limit that is used
+UNBOUNDED = 1e250  # a cap that holds nothing back
+# The share of the stability limit that is used: less where only the largest gains are known.
+_MARGIN, _MARGIN_OF_GAINS = 0.7, 0.5
+_LOOP_LAG, _LOOP_DELAY = 0.5, 1.5  # what y's lag, and the delay, add to x's gain through y
 _RATIOS = 2.0 ** np.arange(-16, 17)  # α/β, in the problem's own units
 _LEAST_DAMPING = 0.02  # radians: a mode nearer than this to a pure rotation cannot be told from one
-_LEAST_GAIN = 0.05
-_LATE = 1.5
-_TURN = 1.0
-_LOOP = 0.5
+_NOISE_SAMPLES = 128
+RELAXATION = 0.7  # β times y's own gain, while a probe lets y follow x
 
 Pair = tuple[float, float]
 
@@ -31,10 +32,10 @@ def delay_limit(delay: float, damping: Vector | float = math.pi / 2) -> Vector:
 
 def from_gains(own: Pair, loop: Pair, caps: Pair, conditions: Conditions) -> Pair:
     """Steps with y as the fast variable. `loop` is x's gain through y, and y's lag in steps."""
-    limit = 0.5 * min(float(delay_limit(conditions.delay)), 1.2)
+    limit = _MARGIN_OF_GAINS * min(float(delay_limit(conditions.delay)), 1.2)
     beta = min(limit / own[1] if own[1] else math.inf, caps[1])
-    lag = loop[1] * max(0.7 / (beta * own[1]), 1.0) if own[1] else 1.0
-    gain = own[0] / limit + loop[0] * (_LOOP * lag + _LATE * conditions.delay)
+    lag = loop[1] * RELAXATION / (beta * own[1]) if own[1] else 1.0
+    gain = own[0] / limit + loop[0] * (_LOOP_LAG * lag + _LOOP_DELAY * conditions.delay)
     return min(1 / gain if gain else math.inf, caps[0]), beta
 
 
@@ -45,35 +46,37 @@ def from_jacobians(
     sizes = [x_size, samples.shape[-1] - x_size]
     units = np.repeat(radii, sizes)
     pulls = -samples * units / units[:, None]
-    natural = [
-        1 / max(float(np.abs(rows).mean(axis=0).max(initial=0)), 1 / cap)
-        for rows, cap in zip(np.split(pulls, [x_size], axis=1), caps, strict=True)
-    ]
-    ratios = _RATIOS if sizes[1] else np.ones(1)
-    options = []
-    for ratio in ratios:
-        steps = np.array(natural) * [math.sqrt(ratio), 1 / math.sqrt(ratio)]
-        most = float(np.min((np.array(caps) / steps)[: 1 + bool(sizes[1])]))
+    gains = [np.abs(rows).mean(axis=0).max(initial=0) for rows in np.split(pulls, [x_size], 1)]
+    natural = 1 / np.maximum(gains, np.divide(1, caps))
+    times, choices = [], []
+    for ratio in _RATIOS if sizes[1] else [1.0]:
+        steps = natural * [math.sqrt(ratio), 1 / math.sqrt(ratio)]
+        most = float(np.min((caps / steps)[: 1 + bool(sizes[1])]))
         scale, time = _assess(pulls * np.repeat(steps, sizes)[:, None], most, conditions)
-        options.append((time, *(scale * steps).tolist()))
+        times.append(math.log(time) - 0.01 * math.log(scale))  # a tie goes to the longer steps
+        choices.append(scale * steps)
     # The best ratio often lies at the edge of a cliff, so its neighbours have a say.
-    times = np.pad(np.log([option[0] for option in options]), 1, mode="edge")
-    return options[int(np.argmin(times[:-2] + times[1:-1] + times[2:]))][1:]  # type: ignore[return-value]
+    alpha, beta = choices[np.convolve(np.pad(times, 1, "edge"), np.ones(3), "valid").argmin()]
+    return float(alpha), float(beta)
 
 
 def _assess(pulls: Vector, most: float, conditions: Conditions) -> Pair:
-    """The safe multiple, up to `most`, of the steps in `pulls`, and the time its modes then take."""
+    """The safe multiple, up to `most`, of the steps in `pulls`, and the time that its modes take.
+
+    A mode that turns as it decays counts by its modulus, since the average cancels it that fast.
+    """
     mean = pulls.mean(axis=0)
     values, vectors = np.linalg.eig(mean)
     moduli = np.abs(values)
     damping = np.maximum(np.arctan2(np.abs(values.real), np.abs(values.imag)), _LEAST_DAMPING)
     strain = float(np.max(moduli / delay_limit(conditions.delay, damping)))
-    decays = np.maximum(moduli * np.sin(damping), 1e-3 * moduli.max()) - 1j * values.imag
-    strain += _noise_strain(pulls - mean, decays.conj(), vectors) / conditions.batch
-    scale = min(MARGIN / strain if strain else math.inf, most)
-    rates = scale * values.real * conditions.horizon
-    rates *= np.where(rates > 0, np.sin(damping) ** -_TURN, 1)
-    times = np.where(rates > 0, 1 / (1 + np.abs(rates)), 1 + np.abs(rates))
+    if strain:
+        damped = np.maximum(moduli * np.sin(damping), 1e-3 * moduli.max()) + 1j * values.imag
+        deviations = pulls[:: 1 + len(pulls) // _NOISE_SAMPLES] - mean
+        strain += _noise_strain(deviations, damped, vectors) / conditions.batch
+    scale = min(_MARGIN / strain if strain else math.inf, most)
+    rates = scale * np.abs(values.real) * conditions.horizon
+    times = np.where(values.real > 0, 1 / (1 + rates / np.sin(damping)), 1 + rates)
     return scale, float(times.sum())
 
 
@@ -83,9 +86,10 @@ def _noise_strain(deviations: Vector, values: Vector, vectors: Vector) -> float:
     That is the top eigenvalue of the map from a covariance of z, through the noise that it causes,
     to the covariance that this noise sustains.
     """
-    if not values.real.all() or np.linalg.cond(vectors) > 1e7:
-        vectors = np.eye(len(values))
-        values = np.full(len(values), values.real.max() or math.inf)
+    if np.abs(deviations).max() < 1e-3 * values.real.min():
+        return 0.0
+    if np.linalg.cond(vectors) > 1e7:  # the modes cannot be told apart
+        vectors, values = np.eye(len(values)), np.full(len(values), values.real.mean())
     inverse, covariance, growth = np.linalg.inv(vectors), np.eye(len(values)), 0.0
     for _ in range(4):
         noise = np.tensordot(deviations @ covariance, deviations, ([0, 2], [0, 2]))
