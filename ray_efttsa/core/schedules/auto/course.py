@@ -80,7 +80,10 @@ class Course:
             return math.inf, math.inf
         if length <= self._precision * norm(self._ends[-1]):
             return length, 0.0
-        return length, max(length, earlier) if before @ last < _TURN * earlier * length else 0.0
+        # An iterate that flips at every step may do so an even number of times in each batch.
+        flips = (self._means[-1] - self._ends[-2]) @ last < 0
+        turned = flips or before @ last < _TURN * earlier * length
+        return length, max(length, earlier) if turned else 0.0
 
 
 def _lengths(rows: Vector) -> list[float]:

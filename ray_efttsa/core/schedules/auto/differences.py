@@ -58,6 +58,17 @@ class Differences:
             if all(one <= 1e-5 * size for one, size in zip(self.stray, self.sizes, strict=True)):
                 self.stray = [0.0, 0.0]
                 return
+        more = [self._lengths(self._difference(self._z.copy(), measure=True)) for _ in range(3)]
+        self.stray = np.sqrt(np.mean(np.square([self.stray, *more]), axis=0)).tolist()
+
+    def _denoised(self, change: Vector) -> Vector:
+        """Clears f's or g's part of one or more differences, if it is only stray noise."""
+        for span, stray in zip(self.spans, self.stray, strict=True):
+            if stray and norm(change[..., span]) < 2 * stray * math.sqrt(
+                change.size / self._z.size
+            ):
+                change[..., span] = 0
+        return change
 
     def calibrate(self, v: Vector, block: int, guess: float, least: float) -> None:
         """Sets a variable's radius, of at least `least`, from the samples' response to ±v."""
@@ -98,9 +109,11 @@ class Differences:
         if not sum(changes) < math.inf:
             return math.inf
         for part in (Y,) if block == Y else (X, Y):
-            if wanted := _RESPONSE * self.sizes[part] + 10 * self.stray[part]:
-                ratios.append(changes[part] / wanted)
-        return max(ratios) if len(ratios) > 1 else 1.0
+            if wanted := _RESPONSE * self.sizes[part] + 7 * self.stray[part]:
+                ratios.append(max(changes[part] - 3 * self.stray[part], 0) / wanted)
+        # Samples that are zero at z offer no yardstick, so any response of theirs will do.
+        silent = [changes[part] for part in (block, Y) if not self.sizes[part]]
+        return max(ratios) or float(len(ratios) == 1 or any(silent))
 
     def product(self, v: Vector, batch: int = 1) -> Vector:
         """The mean of J·v over `batch` samples."""
@@ -114,7 +127,9 @@ class Differences:
             total = self._difference(self._beside(v, shrink / excess))
             for _ in range(batch - 1):
                 total += self._difference(self._beside(v, shrink / excess))
-            total *= excess / (shrink * batch)
+            total /= batch
+            self._denoised(total)
+            total *= excess / shrink
             if norm(total) < math.inf:
                 return total
         raise UndefinedError
@@ -148,7 +163,7 @@ class Differences:
                 raise UndefinedError
             free = moves[turned] > 1e-4 * abs(shrink * radius)
             sign = math.copysign(1, shrink * radius) * sampler.sign * (-1) ** turned
-            columns.append(change * (free and sign / moves[turned]))
+            columns.append(self._denoised(change) * (free and sign / moves[turned]))
         return np.stack(columns, axis=-1)
 
     def _bookmark(self) -> Callable[[], None]:

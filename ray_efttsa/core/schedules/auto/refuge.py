@@ -8,6 +8,7 @@ from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.schedules.base import Progress
 
 _CALM, _WILD = 3.0, 30.0  # a swing, in multiples of the longest move in calm times
+_RUNAWAY = 1e6
 _CREEP = 1.3  # noise alone carries x √1.5 times as far in each trial as in the one before
 _FIRST_TRIALS = 5  # are too short to show what is usual
 
@@ -28,6 +29,8 @@ class Refuge:
     trials: int = 0
     usual: float = 0.0
     """The longest move of x in one batch, in calm times."""
+    bound: float = math.inf
+    """After a blow-up, a move that marks another, even in a straight line."""
     move: float = 0.0
     swing: float = 0.0
     warned: bool = False
@@ -36,7 +39,7 @@ class Refuge:
         """Takes in a batch. Only swings raise an alarm: speeding up without turning is travel."""
         self.move, self.swing = max(self.move, move), max(self.swing, swing)
         growth, ends = self.usual and self.swing / self.usual, progress.step >= self.trial_ends
-        if growth > (_CALM if ends and self.warned else _WILD):
+        if growth > (_CALM if ends and self.warned else _WILD) or move > self.bound:
             self.usual *= 2  # so that a false alarm is not repeated for ever
             return Alarm.WILD
         if not ends:
@@ -54,5 +57,7 @@ class Refuge:
         """The last good point. If that fails too, the start."""
         point = self.start if self.good is None else self.good
         self.good = self.on_trial = None
+        self.bound = min(self.bound, _RUNAWAY * self.usual or math.inf)
+        self.usual = min(self.usual, self.bound / _WILD)
         self.move, self.swing, self.trial_ends, self.warned = 0.0, 0.0, 0.0, False
         return point

@@ -89,7 +89,7 @@ class AutoSteps(Schedule):
             pace.restart_average()
             advice |= Advice.RESTART_AVERAGE
         doubted = self._travels() or not ceiling.confirmed
-        if progress.step >= self._survey_at and doubted and pace.level > _SAFE_LEVEL:
+        if progress.step >= self._survey_at and (alarm or (doubted and pace.level > _SAFE_LEVEL)):
             advice |= Advice.SURVEY
         self._delay = delay_in_steps(self._plan, progress.staleness)
         self._prepare()
@@ -102,7 +102,8 @@ class AutoSteps(Schedule):
         findings = yield ceiling.request(plan, progress, (x.jitter, y.jitter))
         before = ceiling.steps[X]
         if found := {agent: one for agent, one in findings.items() if one}:
-            travelled = (x.distance, y.distance) if self._travels() else None
+            recovering = self._back_offs and progress.step == self._pace.origin
+            travelled = (x.distance, y.distance) if self._travels() and not recovering else None
             with np.errstate(all="ignore"):
                 ceiling.update(plan, found, progress, travelled)
             self._delay = ceiling.delay
@@ -131,11 +132,12 @@ class AutoSteps(Schedule):
             return None
         pace, step = self._pace, progress.step
         self._pace = Pace(pace.shortest, step, step, pace.level, averaged_from=step)
-        self._survey_at, self._back_offs = step + _FIRST_RESURVEY, self._back_offs + 1
+        self._back_offs += 1
         self._ceiling.lower(self._plan, 1.0)
         for course in self._courses:
             course.forget()
         self._prepare()
+        self.review_at = step  # which brings a survey at once
         return self._refuge.retreat()
 
     def describe(self) -> dict[str, Any]:
