@@ -1,83 +1,166 @@
 """The default schedule."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ray_efttsa.core.errors import InputError
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.packing import State
-from ray_efttsa.core.schedules.auto.differences import Differences, UndefinedError
+from ray_efttsa.core.schedules.auto.ceiling import Ceiling
+from ray_efttsa.core.schedules.auto.course import Course
+from ray_efttsa.core.schedules.auto.delay import delay_in_steps
+from ray_efttsa.core.schedules.auto.differences import Differences, UndefinedError, X, Y
+from ray_efttsa.core.schedules.auto.pace import WANDERING, Pace
 from ray_efttsa.core.schedules.auto.probing import measure
+from ray_efttsa.core.schedules.auto.refuge import Alarm, Refuge
 from ray_efttsa.core.schedules.base import Advice, Progress, Schedule, Survey
 
 if TYPE_CHECKING:
     from ray_efttsa.core.plan import Plan
     from ray_efttsa.core.sampler import Sampler
 
+_SHORTEST_BATCH = 6
+_LAG = 2.0, 4.0  # of the average of x and of y, in multiples of their scatter
+_FIRST_RESURVEY, _SURVEY_GROWTH = 24, 3.5
+_SAFE_LEVEL = 0.25  # steps this far below their ceiling need no new survey
+_SWING_CUT = 0.6  # of the cut that a blow-up brings, as a power
+_MOST_BACK_OFFS = 12
+
 
 class AutoSteps(Schedule):
-    """Finds both step sizes from the oracle alone."""
+    """Finds both step sizes, and their decay, from the oracle alone.
+
+    Now and then the agents probe the oracle for the largest safe steps. The steps stay there while
+    x travels, and decay once it has settled. `result.schedule` tells what was chosen.
+    """
 
     def __repr__(self) -> str:
         return "AutoSteps()"
 
     def begin(self, plan: "Plan") -> None:
-        self._batch = min(plan.agents, 2) if plan.local_steps == 1 else 1
-        late = plan.delay_in_rounds + plan.asynchronous
-        self._lags = [
-            plan.local_steps**0.5 * (late + float(kept) ** -0.5) for kept in plan.retention
-        ]
-        self._steps, self._radii, self._caution = [0.0, 0.0], [0.0, 0.0], 1.0
-        self._start: Vector | None = None
+        self._plan, self._delay, layout = plan, delay_in_steps(plan, []), plan.layout
+        self._ceiling, self._refuge = Ceiling(self._delay), Refuge()
+        self._pace = Pace(max(_SHORTEST_BATCH + self._delay, plan.local_steps))
+        self._courses = Course(layout, layout.x.span), Course(layout, layout.y.span)
+        self._survey_at, self._back_offs = 0.0, 0
+        self._prepare()
         self.review_at = 0.0
 
     def sizes(self, k: float) -> tuple[float, float]:
-        decay = (1 + k / 500) ** (-2 / 3)
-        return self._steps[0] * decay, self._steps[1] * decay
+        change = ((k + self._shift) / self._base) ** self._power
+        return self._alpha * change, self._beta * change
 
     def weight(self, k: float) -> float:
-        return k + 1
+        return self._pace.weight(k)
 
+    def _prepare(self) -> None:
+        """Works out what `sizes` needs until the next review."""
+        pace, ceiling = self._pace, self._ceiling
+        self._shift, self._base, self._power = pace.shift, pace.start + pace.shift, pace.power
+        share = pace.level * min((ceiling.delay + 0.5) / (self._delay + 0.5), 1.0)
+        self._alpha, self._beta = (share * ceiling.caution[b] * ceiling.steps[b] for b in (X, Y))
+        self.review_at = pace.end
+
+    def _straightness(self) -> float | None:
+        """That of x, or of y while x stands still."""
+        return self._courses[X].straightness() or self._courses[Y].straightness()
+
+    def _travels(self) -> bool:
+        straightness = self._straightness()
+        return straightness is None or straightness > WANDERING
+
+    @np.errstate(all="ignore")
     def review(self, progress: Progress) -> Advice:
-        self.review_at = 4 * progress.step + 32
-        return Advice.SURVEY
+        pace, ceiling, x = self._pace, self._ceiling, self._courses[X]
+        share = pace.advance(progress.step)
+        for course in self._courses:
+            course.close_batch(progress, share if self._plan.settings.averaging else 1.0)
+        alarm = self._refuge.watch(progress, *x.last_move(), progress.step - pace.origin)
+        if alarm is Alarm.WILD or not sum(one.distance for one in self._courses) < math.inf:
+            return Advice.BACK_OFF
+        if alarm is Alarm.SWINGING:
+            ceiling.lower(self._plan, _SWING_CUT)
+        straightness = self._straightness()
+        pace.steer(WANDERING if straightness is None else straightness, x)
+        advice = Advice.NOTHING
+        if any(course.lags(lag) for course, lag in zip(self._courses, _LAG, strict=True)):
+            pace.restart_average()
+            advice |= Advice.RESTART_AVERAGE
+        doubted = self._travels() or not ceiling.confirmed
+        if progress.step >= self._survey_at and (alarm or (doubted and pace.level > _SAFE_LEVEL)):
+            advice |= Advice.SURVEY
+        self._delay = delay_in_steps(self._plan, progress.staleness)
+        self._prepare()
+        return advice
 
     def survey(self, progress: Progress) -> Survey:
-        self.review_at = 4 * progress.step + 32
-        if self._start is None:
-            self._start = progress.point
-        request = {"point": progress.point, "time": progress.step, "radii": self._radii}
-        effort = 5 if progress.step < 100 else 12
-        findings = yield request | {"batch": self._batch, "powers": effort, "relax": effort}
-        if not (found := [one for one in findings.values() if one]):
-            return
-        self._radii = found[0]["radii"]
-        gains = [*np.mean([one["own"] for one in found], axis=0).tolist(), 0.0][:2]
-        gains = [gain * lag for gain, lag in zip(gains, self._lags, strict=True)]
-        if "loop" in found[0]:
-            loop, lag = np.mean([one["loop"] for one in found], axis=0).tolist()
-            gains[0] += loop * lag * max(self._lags) / 2
-        self._steps = [gain and 0.5 * self._caution / gain for gain in gains]
+        plan, ceiling, (x, y) = self._plan, self._ceiling, self._courses
+        if self._refuge.start is None:
+            self._refuge.start = progress.point
+        findings = yield ceiling.request(plan, progress, (x.jitter, y.jitter))
+        before = ceiling.steps[X]
+        if found := {agent: one for agent, one in findings.items() if one}:
+            recovering = self._back_offs and progress.step == self._pace.origin
+            travelled = (x.distance, y.distance) if self._travels() and not recovering else None
+            with np.errstate(all="ignore"):
+                ceiling.update(plan, found, progress, travelled)
+            self._delay = ceiling.delay
+            if before:  # longer steps make longer moves
+                self._refuge.usual *= min(max(ceiling.steps[X] / before, 1.0), 10.0)
+        elif not before and progress.step:
+            raise InputError(
+                "AutoSteps cannot measure the oracle, which is not finite around the start. Start "
+                "elsewhere, keep to its domain with a projection, or set the steps by hand."
+            )
+        # With nothing measured yet, one batch of zero steps lets the agents name a bad sample.
+        wait = (_SURVEY_GROWTH - 1) * (progress.step - self._pace.origin) + _FIRST_RESURVEY
+        self._survey_at = progress.step + wait * bool(ceiling.surveys)
+        self._prepare()
 
     def probe(self, sampler: "Sampler", request: State, rng: np.random.Generator) -> State:
         try:
             with np.errstate(all="ignore"):
-                return measure(
-                    Differences(sampler, request["point"], request["time"], rng), request
-                )
+                oracle = Differences(sampler, request["point"], request["time"], rng)
+                return measure(oracle, request)
         except UndefinedError:
             return None
 
     def back_off(self, progress: Progress) -> Vector | None:
-        self._caution /= 4
-        self._steps = [step / 4 for step in self._steps]
-        return self._start if self._caution > 1e-4 else None
+        if self._back_offs >= _MOST_BACK_OFFS or not self._ceiling.surveys:
+            return None
+        pace, step = self._pace, progress.step
+        self._pace = Pace(pace.shortest, step, step, pace.level, averaged_from=step)
+        self._back_offs += 1
+        self._ceiling.lower(self._plan, 1.0)
+        for course in self._courses:
+            course.forget()
+        self._prepare()
+        self.review_at = step  # which brings a survey at once
+        return self._refuge.retreat()
 
     def describe(self) -> dict[str, Any]:
-        return {"alpha": self._steps[0], "beta": self._steps[1]}
+        return {
+            "alpha": self._alpha,
+            "beta": self._beta,
+            "level": self._pace.level,
+            "decay": 0.0 - self._pace.power,
+            "delay": self._delay,
+            "basis": self._ceiling.basis,
+            "surveys": self._ceiling.surveys,
+            "back_offs": self._back_offs,
+            "averaged_from": self._pace.averaged_from,
+        }
 
     def state_dict(self) -> State:
-        return [self._steps, self._radii, self._caution, self._start, self.review_at]
+        parts = [dict(vars(part)) for part in (self._ceiling, self._pace, self._refuge)]
+        courses = [course.state_dict() for course in self._courses]
+        return [self._delay, self._survey_at, self._back_offs, courses, *parts]
 
     def load_state_dict(self, state: State) -> None:
-        self._steps, self._radii, self._caution, self._start, self.review_at = state
+        self._delay, self._survey_at, self._back_offs, courses, ceiling, pace, refuge = state
+        self._ceiling, self._pace, self._refuge = Ceiling(**ceiling), Pace(**pace), Refuge(**refuge)
+        for course, saved in zip(self._courses, courses, strict=True):
+            course.load_state_dict(saved)
+        self._prepare()

@@ -1,0 +1,116 @@
+"""The largest safe steps: what to ask the agents, and what to make of their answers."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ray_efttsa.core.packing import State
+from ray_efttsa.core.schedules.auto import stability
+from ray_efttsa.core.schedules.auto.delay import delay_in_steps
+from ray_efttsa.core.schedules.auto.differences import X, Y
+from ray_efttsa.core.schedules.auto.stability import UNBOUNDED, Conditions, Pair
+from ray_efttsa.core.schedules.base import Progress
+
+if TYPE_CHECKING:
+    from ray_efttsa.core.plan import Plan
+
+MOST_ENTRIES = 40  # of z, for the whole Jacobian to be measured
+_CALLS = 40, 400  # per agent, for Jacobians: in the first survey, and at most
+_JACOBIANS = 16, 256  # from all agents together
+_REACH = 5.0  # radii that one step may cover
+_RISE = 1.25  # while x is not travelling
+_AGREEMENT = 1.4
+_HORIZON = 5000
+# After a blow-up. Gains tell y's limit well; what they miss is a slow loop through x.
+_CUTS, _CUTS_BY_GAINS = (3.0, 3.0), (8.0, 1.5)
+
+
+def knows_jacobian(plan: "Plan") -> bool:
+    return plan.layout.size <= MOST_ENTRIES
+
+
+def _batch(plan: "Plan") -> float:
+    """The samples that a step averages, in effect: between messages an agent has only its own."""
+    return plan.agents / (1 + (plan.agents - 1) * (1 - 1 / math.sqrt(plan.local_steps)))
+
+
+@dataclass
+class Ceiling:
+    """The outcome of the latest survey that found the oracle defined."""
+
+    delay: float
+    steps: Pair = 0.0, 0.0
+    radii: Pair = 0.0, 0.0
+    caution: Pair = 1.0, 1.0
+    surveys: int = 0
+    confirmed: bool = False
+    """Whether the survey agreed with the one before."""
+    basis: str = ""
+
+    def request(self, plan: "Plan", progress: Progress, jitter: Pair) -> State:
+        calls = min(_CALLS[0] + progress.step / 2, _CALLS[1])
+        count = min(calls / (plan.layout.size + 2), _JACOBIANS[1] / plan.agents)
+        count = max(count, min(_JACOBIANS[0] / plan.agents, 4))
+        effort = 5 if progress.step < 50 else 12 if progress.step < 1000 else 36
+        return {
+            "point": progress.point,
+            "time": progress.step,
+            "radii": self.radii,
+            "jitter": jitter,
+            "jacobians": math.ceil(count) if knows_jacobian(plan) else 0,
+            "batch": min(round(_batch(plan)), 2),
+            "powers": min(effort, 12),
+            "relax": effort,
+        }
+
+    def update(
+        self, plan: "Plan", found: dict[int, State], progress: Progress, travelled: Pair | None
+    ) -> None:
+        """`travelled` is how far x and y have lately gone, or None if x is not on its way."""
+        weights = np.array([plan.weights[agent] if plan.weights else 1.0 for agent in found])
+
+        def pooled(name: str) -> Pair:
+            return _pair(np.average([one[name] for one in found.values()], 0, weights))
+
+        self.radii = _pair(np.median([one["radii"] for one in found.values()], axis=0))
+        self.delay = delay_in_steps(plan, progress.staleness)
+        conditions = Conditions(self.delay, _batch(plan), max(4 * progress.step, _HORIZON))
+        caps = _pair([self._cap(block, pooled("sizes")[block], travelled) for block in (X, Y)])
+        if knows_jacobian(plan):
+            shares = zip(weights / weights.mean(), found.values(), strict=True)
+            samples = np.concatenate([share * one["jacobians"] for share, one in shares])
+            size = plan.layout.x.size
+            steps = stability.from_jacobians(samples, size, self.radii, caps, conditions)
+        else:
+            steps = stability.from_gains(pooled("own"), pooled("loop"), caps, conditions)
+        self.basis = "jacobian" if knows_jacobian(plan) else "gains"
+        chosen = list(steps) if plan.layout.y.size else [steps[X], 0.0]
+        for block, step in enumerate(chosen):
+            if step > math.sqrt(UNBOUNDED):  # the samples are zero here and all around
+                chosen[block], self.basis = self.steps[block] or 1.0, "guess"
+        self._adopt(_pair(chosen))
+
+    def _cap(self, block: int, size: float, travelled: Pair | None) -> float:
+        """Keeps a step within the region that was measured, which matters where all is flat."""
+        reach = max(_REACH * self.radii[block], travelled[block] / 4 if travelled else 0.0)
+        cap = reach / size / math.sqrt(1 + self.delay) if size else UNBOUNDED
+        # Iterates that swing across a saturating oracle see small gains, and must not swing more.
+        held = self.steps[block] and not travelled and self.basis != "guess"
+        return min(cap, _RISE * self.steps[block] if held else UNBOUNDED)
+
+    def _adopt(self, steps: Pair) -> None:
+        rises = np.divide(steps, self.steps, out=np.ones(2), where=np.greater(self.steps, 0))
+        self.confirmed = bool(self.surveys and np.abs(np.log(rises)).max() < math.log(_AGREEMENT))
+        # A lower ceiling explains the trouble that called for caution.
+        self.caution = _pair(np.minimum(self.caution / np.minimum(rises, 1), 1))
+        self.steps, self.surveys = steps, self.surveys + 1
+
+    def lower(self, plan: "Plan", degree: float) -> None:
+        cuts = _CUTS if knows_jacobian(plan) or not plan.layout.y.size else _CUTS_BY_GAINS
+        self.caution, self.confirmed = _pair(self.caution / np.power(cuts, degree)), False
+
+
+def _pair(values: State) -> Pair:
+    return float(values[X]), float(values[Y])
