@@ -119,7 +119,7 @@ class Weighed:
 
     def metrics(self):
         status = dict(
-            line.split(":") for line in Path("/proc/self/status").read_text().splitlines()
+            line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines()
         )
         return {"peak": 1024 * int(status["VmHWM"].split()[0])}
 

@@ -1,6 +1,9 @@
 """Independent copies of the user's callables, closures included."""
 
+import io
+import marshal
 import pickle
+from types import CodeType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -20,6 +23,15 @@ class Frozen(NamedTuple):
         return pickle.loads(self.pickled, buffers=self.shared)
 
 
+class _Pickler(cloudpickle.Pickler):
+    """Keeps the file names that cloudpickle drops, which tracebacks and debuggers need."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
+
+
 def freeze(value: Any, label: str) -> Frozen:
     shared: list[Vector] = []
 
@@ -29,10 +41,12 @@ def freeze(value: Any, label: str) -> Frozen:
             shared.append(np.frombuffer(memory, np.uint8))
         return not memory.readonly
 
+    file = io.BytesIO()
     try:
-        return Frozen(cloudpickle.dumps(value, protocol=5, buffer_callback=keep_in_band), shared)
+        _Pickler(file, protocol=5, buffer_callback=keep_in_band).dump(value)
     except Exception as error:
         raise InputError(
             f"{label} cannot be pickled, so agents cannot get their own copy: {error}. "
             "Create files, locks and connections inside the agent, with Problem.per_agent."
         ) from error
+    return Frozen(file.getvalue(), shared)

@@ -74,7 +74,8 @@ def test_an_exception_arrives_with_agent_step_and_traceback(any_engine):
 
     with pytest.raises(ef.OracleError, match="Agent 1, at step 17, raised KeyError") as caught:
         ef.solve(shards(look_up_the_row), schedule=SCHEDULE, local_steps=5, engine=any_engine)
-    assert "in look_up_the_row" in str(caught.value)
+    assert f'File "{__file__}"' in str(caught.value)
+    assert 'in look_up_the_row\n    return -x if k < 17 else {}["no' in str(caught.value)
 
 
 def test_a_nan_stops_the_run_and_reaches_no_result(any_engine):

@@ -2,6 +2,7 @@
 
 import importlib.util
 import io
+import marshal
 import pickle
 import pkgutil
 import sys
@@ -63,9 +64,10 @@ class _Reader(pickle.Unpickler):
         self._names = names
 
     def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("marshal", "loads"):  # a function's code
+            return marshal.loads
         self._names.append(module)
         helpers: dict[str, Callable[..., Any]] = {
-            "_builtin_type": lambda kind: CodeType if kind == "CodeType" else _Anything,
             "_make_function": self._note_function,
             "subimport": self._note_module,
         }

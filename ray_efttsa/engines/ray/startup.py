@@ -5,7 +5,6 @@ import os
 import secrets
 import signal
 import socket
-import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -25,7 +24,6 @@ from ray_efttsa.core.errors import ClusterError, InputError
 
 _print_log = worker.print_to_stdstream
 _starting = threading.Lock()
-_sweepers: list[subprocess.Popen[Any]] = []
 
 
 def connect(address: str | None) -> None:
@@ -99,10 +97,11 @@ def _sweep_at_exit(node: Node) -> None:
     sockets = Path(node.get_session_dir_path(), "sockets")
     sweeper = Path(__file__).with_name("sweeper.py")
     command = [sys.executable, "-P", str(sweeper), str(raylet.pid), str(sockets)]
-    silent: dict[str, Any] = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
-    _sweepers.append(
-        subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **silent)
-    )
+    reading, _open_until_exit = os.pipe()
+    streams: list[Any] = [(os.POSIX_SPAWN_DUP2, reading, 0)]
+    streams += [(os.POSIX_SPAWN_OPEN, output, os.devnull, os.O_WRONLY, 0) for output in (1, 2)]
+    os.posix_spawn(sys.executable, command, os.environ, file_actions=streams, setsid=True)
+    os.close(reading)
 
 
 def _in_lasting_thread(start: Callable[[], None]) -> None:
