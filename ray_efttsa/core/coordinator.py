@@ -6,8 +6,13 @@ from typing import Any
 from ray_efttsa.core import interludes
 from ray_efttsa.core.arrivals import Arrivals
 from ray_efttsa.core.convergence import Judge
-from ray_efttsa.core.divergence import FINAL_GROWTH, MID_RUN_GROWTH, DivergenceWatch
-from ray_efttsa.core.errors import DivergenceError, InputError, OracleError, ProtocolError
+from ray_efttsa.core.divergence import (
+    FINAL_GROWTH,
+    MID_RUN_GROWTH,
+    DivergenceWatch,
+    divergence_error,
+)
+from ray_efttsa.core.errors import InputError, OracleError, ProtocolError
 from ray_efttsa.core.interludes import Audits, Interlude
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.messages import BAD_INPUT, NOT_FINITE, Answer, Failure, Reply, Tasks, Update
@@ -229,6 +234,11 @@ class Coordinator:
             return None
         verdict = self._judge.verdict(self._watch.pushed())
         if finished:
+            calm_since = self._judge.trail.marks[0].step
+            relapsed = self.model.meters.back_offs > 1 and calm_since > self.model.step / 2
+            if relapsed and not verdict.converged:
+                cause = f"The run blew up again at step {calm_since:.0f}, and never settled"
+                raise divergence_error(cause, self.model)
             reason = "steps" if verdict.converged else "steps, not converged"
         elif _TOLERANCE in self._agenda and verdict.converged:
             reason = "tolerance"
@@ -243,15 +253,7 @@ class Coordinator:
         model, cause = self.model, self._blow_up[min(self._blow_up)]
         point = model.schedule.back_off(model.progress())
         if point is None:
-            remedy = (
-                "If the run diverged, use smaller steps or the default schedule; if the oracle is "
-                "undefined there, keep the iterates away with a projection."
-                if model.version
-                else "No update had been applied: check the oracle at x0 and y0."
-            )
-            error = DivergenceError(f"{cause}. {remedy}")
-            error.step = model.step
-            raise error
+            raise divergence_error(cause, model)
         self._blow_up = {}
         model.meters.back_offs += 1
         model.meters.f_squares = model.meters.g_squares = 0.0

@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 
+from ray_efttsa.core.errors import CHECK_SIGNS, DivergenceError
 from ray_efttsa.core.layout import Layout, Vector
+from ray_efttsa.core.model import Model
 from ray_efttsa.core.packing import State
 
 MID_RUN_GROWTH, FINAL_GROWTH = 1e8, 100.0
@@ -53,3 +55,16 @@ class DivergenceWatch:
 
     def load_state_dict(self, state: State) -> None:
         self._era_ends, self._old, self._recent, self._current, self._latest = state
+
+
+def divergence_error(cause: str, model: Model) -> DivergenceError:
+    projection = "if the oracle is undefined there, keep the iterates away with a projection"
+    if not model.version:
+        remedy = "No update had been applied: check the oracle at x0 and y0"
+    elif model.meters.back_offs:
+        remedy = f"Smaller steps did not help, so {CHECK_SIGNS}; {projection}"
+    else:
+        remedy = f"If the run diverged, use smaller steps or the default schedule; {projection}"
+    error = DivergenceError(f"{cause}. {remedy}.")
+    error.step = model.step
+    return error

@@ -5,6 +5,8 @@ import numbers
 from collections.abc import Iterable
 from typing import Any
 
+CHECK_SIGNS = "check the signs, since the iteration moves along +f and +g"
+
 
 class EfttsaError(Exception):
     """Base of every error raised here. `partial_result` is set if the run had got under way."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from ray_efttsa.core.convergence import bias, calibration, motion
 from ray_efttsa.core.convergence.trail import BATCHES_PER_DOUBLING, Trail
+from ray_efttsa.core.errors import CHECK_SIGNS
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.model import Model
 from ray_efttsa.core.packing import State
@@ -105,13 +106,11 @@ class Judge:
                 "unless that is the root, use larger steps."
             )
         if seen.remaining > _NEGLIGIBLE_DRIFT * covered + rounding:
-            ahead = "with no sign of slowing"
+            ahead, remedy = "with no sign of slowing", CHECK_SIGNS
             if seen.remaining < math.inf:
                 ahead = f"with about {seen.remaining:.2g} to go"
-            return (
-                f"{name} is still moving, {ahead}: raise steps, "
-                "or use other step sizes if you set them by hand."
-            )
+                remedy = "use other step sizes if you set them by hand"
+            return f"{name} is still moving, {ahead}: raise steps, or {remedy}."
         lag = float(np.linalg.norm(answer - means.mean(axis=0)))
         if lag > max(_LAG_IN_JITTERS * seen.jitter, _NEGLIGIBLE_LAG * covered) + rounding:
             return (
