@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from importlib.util import find_spec
 from itertools import islice
 from typing import Self
 
@@ -14,12 +15,13 @@ from ray_efttsa.runs.wording import number
 
 
 class ProgressBar(Display):
-    """Drawn on stderr if that is a terminal or a notebook, and erased at the end."""
+    """Drawn on stderr if that is a terminal, or in a notebook with ipywidgets, and erased at the end."""
 
     def __init__(self, name: str, steps: int) -> None:
         super().__init__()
         self._step = 0.0
         console = Console(stderr=True)
+        drawable = find_spec("ipywidgets") if console.is_jupyter else console.is_terminal
         self._progress = Progress(
             TextColumn("{task.description}", style="bold", markup=False),
             BarColumn(24),
@@ -30,7 +32,7 @@ class ProgressBar(Display):
             transient=True,
             refresh_per_second=5,
             redirect_stdout=sys.stdout.isatty(),
-            disable=not (console.is_terminal or console.is_jupyter),
+            disable=not drawable,
         )
         self._task = self._progress.add_task(name, total=steps, note="starting")
 
