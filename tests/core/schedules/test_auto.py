@@ -126,6 +126,7 @@ def test_a_blow_up_goes_back_to_the_last_good_point(factor, size):
     assert distance(result.x) < 0.05
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
 def test_a_problem_without_a_stable_root_is_not_called_solved(size):
     with pytest.raises(ef.DivergenceError):
         solve(ef.Problem(lambda x, rng: x**3 + 1, np.ones(2 * size)), steps=5000)

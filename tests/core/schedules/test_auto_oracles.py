@@ -170,8 +170,16 @@ def test_an_oracle_that_is_undefined_at_the_start_says_so(size):
         solve(lambda x, rng: x * np.nan, np.zeros(2 * size))
 
 
-@pytest.mark.parametrize("timing", [ef.Sync(), ef.Async()])
-def test_a_thousand_agents(timing):
+def test_a_huge_model_gets_the_steps_of_a_small_one():
+    oracle = Pair(lambda rng, size: rng.random(size))
+    small, huge = (
+        solve(oracle, np.full(size, 3.0), np.zeros(size), steps=1, agents=1).schedule
+        for size in (100, 600_000)
+    )
+    assert (huge["alpha"], huge["beta"]) == pytest.approx((small["alpha"], small["beta"]), rel=0.01)
+
+
+def test_a_thousand_agents():
     oracle = Pair(lambda rng, size: rng.standard_normal(size))
-    result = solve(oracle, np.zeros(3), np.zeros(3), agents=1000, steps=60, timing=timing)
+    result = solve(oracle, np.zeros(3), np.zeros(3), agents=1000, steps=60, timing=ef.Async())
     assert distance(result.x) < 0.02

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.packing import State
 from ray_efttsa.core.schedules.auto import stability
 from ray_efttsa.core.schedules.auto.delay import delay_in_steps
-from ray_efttsa.core.schedules.auto.differences import X, Y
+from ray_efttsa.core.schedules.auto.differences import X, Y, norm
 from ray_efttsa.core.schedules.auto.stability import UNBOUNDED, Conditions, Pair
 from ray_efttsa.core.schedules.base import Progress
 
@@ -22,6 +23,7 @@ _JACOBIANS = 16, 256  # from all agents together
 _REACH = 5.0  # radii that one step may cover
 _RISE = 1.25  # while x is not travelling
 _AGREEMENT = 1.4
+_HUGE = 2**20
 _HORIZON = 5000
 # After a blow-up. Gains tell y's limit well; what they miss is a slow loop through x.
 _CUTS, _CUTS_BY_GAINS = (3.0, 3.0), (8.0, 1.5)
@@ -55,7 +57,7 @@ class Ceiling:
         count = max(count, min(_JACOBIANS[0] / plan.agents, 4))
         effort = 5 if progress.step < 50 else 12 if progress.step < 1000 else 36
         return {
-            "point": progress.point,
+            "point": _narrowed(progress.point),
             "time": progress.step,
             "radii": self.radii,
             "jitter": jitter,
@@ -110,6 +112,12 @@ class Ceiling:
     def lower(self, plan: "Plan", degree: float) -> None:
         cuts = _CUTS if knows_jacobian(plan) or not plan.layout.y.size else _CUTS_BY_GAINS
         self.caution, self.confirmed = _pair(self.caution / np.power(cuts, degree)), False
+
+
+def _narrowed(point: Vector) -> Vector:
+    """A very large point in float32, if it fits: an agent holds it twice while it probes."""
+    fits = point.size > _HUGE and (1e-12 < norm(point) < 1e12 or not point.any())
+    return point.astype(np.float32, copy=False) if fits else point
 
 
 def _pair(values: State) -> Pair:

@@ -87,4 +87,4 @@ class Course:
 
 
 def _lengths(rows: Vector) -> list[float]:
-    return np.sqrt(np.einsum("ij,ij->i", rows, rows)).tolist()  # type: ignore[no-any-return]
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows)).tolist()

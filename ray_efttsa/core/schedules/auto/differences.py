@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 X, Y = 0, 1
 _RESPONSE = 0.2  # a nudge changes the samples by about this share of their size
 _TRIALS = 12
-_SHRINKS = 1, -1, 0.1, -0.1, 1e-3, -1e-3  # the oracle's domain may end nearby
+SHRINKS = 1, -1, 0.1, -0.1, 1e-3, -1e-3  # the oracle's domain may end nearby
 
 
 class UndefinedError(ArithmeticError):
@@ -44,43 +45,47 @@ class Differences:
         """What a nudge of the other variable makes of ‖f‖ and ‖g‖, which may be zero at z."""
         self.stray = [0.0, 0.0]
         """What is left of the noise in a difference, if it cannot be replayed."""
-        self._copy = sampler.copier()
-        self._here, self._there = sampler, self._copy()
-        self._z, self._time = z, time
+        self.copy = sampler.copier()
+        self._here, self._there = sampler, self.copy()
+        self.z, self._time = z, time
         self._replays_globals = False
 
     def check_replay(self) -> None:
         """Finds out where the oracle's noise comes from."""
         for self._replays_globals in (False, True):
-            self.stray = self._lengths(self._difference(self._z.copy(), measure=True))
+            self.stray = self._changes(self._point)
             if not sum(self.stray) < math.inf:
                 raise UndefinedError
             if all(one <= 1e-5 * size for one, size in zip(self.stray, self.sizes, strict=True)):
                 self.stray = [0.0, 0.0]
                 return
-        more = [self._lengths(self._difference(self._z.copy(), measure=True)) for _ in range(3)]
+        more = [self._changes(self._point) for _ in range(3)]
         self.stray = np.sqrt(np.mean(np.square([self.stray, *more]), axis=0)).tolist()
 
-    def _denoised(self, change: Vector) -> Vector:
-        """Clears f's or g's part of one or more differences, if it is only stray noise."""
-        for span, stray in zip(self.spans, self.stray, strict=True):
-            if stray and norm(change[..., span]) < 2 * stray * math.sqrt(
-                change.size / self._z.size
-            ):
-                change[..., span] = 0
-        return change
+    def direction(self, block: int) -> Vector:
+        """A random unit vector within x or y."""
+        v = np.zeros_like(self.z)
+        part = self.rng.random(dtype=v.dtype, out=v[self.spans[block]])
+        part -= 0.5
+        part /= norm(part)
+        return v
 
-    def calibrate(self, v: Vector, block: int, guess: float, least: float) -> None:
-        """Sets a variable's radius, of at least `least`, from the samples' response to ±v."""
-        extent, length = norm(self._z[self.spans[block]]), norm(v)
-        least = max(least, 2e3 * float(np.finfo(self.plan.layout.dtype).eps) * extent)
+    def calibrate(self, block: int, guess: float, least: float) -> None:
+        """Sets a variable's radius, of at least `least`, from the samples' response to nudges."""
+        extent = norm(self.z[self.spans[block]])
+        least = max(least, 2e3 * float(np.finfo(self.z.dtype).eps) * extent)
         radius = first = max(guess or 0.01 * extent or 0.01, least)
         answered, high = [], math.inf
-        for trial in range(_TRIALS):
-            there = self._beside(v, (-1) ** trial * radius / length)
-            reach = norm(there - self._z) if self.plan.projects else radius
-            changes = self._lengths(self._difference(there, measure=True))
-            del there
+        reach = 0.0
+
+        def nudged() -> Vector:
+            nonlocal reach
+            there = self.beside(self.direction(block), radius)
+            reach = norm(there - self.z) if self.plan.projects else radius
+            return there
+
+        for _ in range(_TRIALS):
+            changes = self._changes(nudged)
             ratio = self._response(changes, block)
             if ratio < 2.5 and not self.sizes[1 - block]:
                 self.stirred[1 - block] = changes[1 - block]
@@ -91,7 +96,7 @@ class Differences:
                 radius = min(4 * radius, high)
                 continue
             if 0.4 < ratio < 2.5 or (radius <= least and ratio > 1):
-                answered = [radius]
+                answered = [radius / min(ratio, 1)]
                 break
             high = radius if ratio > 1 else high
             wanted = max(radius / min(max(ratio, 1e-2), 1e3), least)
@@ -115,58 +120,22 @@ class Differences:
         silent = [changes[part] for part in (block, Y) if not self.sizes[part]]
         return max(ratios) or float(len(ratios) == 1 or any(silent))
 
-    def product(self, v: Vector, batch: int = 1) -> Vector:
-        """The mean of J·v over `batch` samples."""
-        excess = max(
-            norm(v[span]) / (radius or 1)
-            for span, radius in zip(self.spans, self.radii, strict=True)
-        )
-        if not excess:
-            return np.zeros_like(v)
-        for shrink in _SHRINKS:
-            total = self._difference(self._beside(v, shrink / excess))
-            for _ in range(batch - 1):
-                total += self._difference(self._beside(v, shrink / excess))
-            total /= batch
-            self._denoised(total)
-            total *= excess / shrink
+    def product(self, v: Vector, block: int, batch: int) -> Vector:
+        """One block of the mean of J·v over `batch` samples."""
+        lengths = zip(self._lengths(v), self.radii, strict=True)
+        excess = max(length / (radius or 1) for length, radius in lengths)
+        for shrink in SHRINKS:
+            total = np.zeros(v[self.spans[block]].size, self.plan.layout.dtype)
+            for _ in range(batch if excess else 0):
+                self._add_difference({block: total}, partial(self.beside, v, shrink / excess))
+            if norm(total) < 2 * batch * self.stray[block]:
+                total[:] = 0
+            total *= self._here.sign * excess / (shrink * batch)
             if norm(total) < math.inf:
                 return total
         raise UndefinedError
 
-    def jacobians(self, count: int) -> Vector:
-        """`count` samples of the whole Jacobian. All columns of one sample share their noise."""
-        signs = self.rng.choice((-1.0, 1.0), self._z.size)
-        rewind, sampler = self._bookmark(), self._copy()
-
-        def samples(point: Vector, sampler: "Sampler") -> Vector:
-            rewind()
-            draws = (np.concatenate(self._sample(sampler, point.copy())) for _ in range(count))
-            return np.array(list(draws), float)
-
-        z = self._z
-        base = samples(z, sampler)
-        # An oracle that repeats itself needs no fresh copy for each column.
-        stateless = np.array_equal(base, samples(z, sampler))
-        self.sizes = [norm(base[:, span]) / math.sqrt(count) for span in self.spans]
-        columns = []
-        for entry, unit in enumerate(np.eye(z.size)):
-            radius = self.radii[entry >= self.spans[X].stop] * signs[entry]
-            for shrink in _SHRINKS:
-                sides = [self._beside(unit, side * shrink * radius) for side in (1, -1)]
-                moves = [norm(side - z) for side in sides]
-                turned = moves[0] < 0.5 * moves[1]  # a projection blocks the first side
-                change = samples(sides[turned], sampler if stateless else self._copy()) - base
-                if norm(change) < math.inf:
-                    break
-            else:
-                raise UndefinedError
-            free = moves[turned] > 1e-4 * abs(shrink * radius)
-            sign = math.copysign(1, shrink * radius) * sampler.sign * (-1) ** turned
-            columns.append(self._denoised(change) * (free and sign / moves[turned]))
-        return np.stack(columns, axis=-1)
-
-    def _bookmark(self) -> Callable[[], None]:
+    def bookmark(self) -> Callable[[], None]:
         """A function that winds the random streams back to where they are now."""
         stream, state = self.rng.bit_generator, self.rng.bit_generator.state
         shared = self._replays_globals and (np.random.get_state(), random.getstate())  # noqa: NPY002
@@ -179,27 +148,41 @@ class Differences:
 
         return rewind
 
-    def _beside(self, v: Vector, scale: float) -> Vector:
+    def beside(self, v: Vector, scale: float) -> Vector:
         there = np.multiply(v, scale, dtype=self.plan.layout.dtype)
-        there += self._z
+        there += self.z
         return self.plan.project(there) if self.plan.projects else there
 
-    def _difference(self, there: Vector, measure: bool = False) -> Vector:
-        """h(there) − h(z). The oracle may change `there`."""
-        rewind, (x, y) = self._bookmark(), self.spans
-        difference = np.concatenate(self._sample(self._there, there))
-        del there
-        rewind()
-        f, g = self._sample(self._here, self._z.copy())
-        if measure:
-            self.sizes = [max(self.sizes[X], norm(f)), max(self.sizes[Y], norm(g))]
-        difference[x] -= f
-        difference[y] -= g
-        if self.plan.descends:
-            np.negative(difference, out=difference)
-        return difference
+    def _point(self) -> Vector:
+        z = self.z.astype(self.plan.layout.dtype)
+        return z if z.dtype == self.z.dtype else self.plan.project(z)
 
-    def _sample(self, sampler: "Sampler", z: Vector) -> tuple[Vector, Vector]:
+    def _changes(self, there: Callable[[], Vector]) -> list[float]:
+        """The lengths of f's and of g's difference."""
+        totals = np.split(np.zeros(self.z.size, self.plan.layout.dtype), [self.spans[X].stop])
+        lengths = self._add_difference(dict(enumerate(totals)), there)
+        self.sizes = list(map(max, self.sizes, lengths))
+        return [norm(total) for total in totals]
+
+    def _add_difference(
+        self, totals: dict[int, Vector], there: Callable[[], Vector]
+    ) -> list[float]:
+        """Adds blocks of h(there) − h(z), and returns the lengths of those of h(z).
+
+        Points are made only as they are needed, so that few arrays of a large model exist at once.
+        """
+        point, rewind = there(), self.bookmark()
+        sample = self.sample(self._there, point)
+        for block, total in totals.items():
+            total += sample[block]
+        del point, sample
+        rewind()
+        sample = self.sample(self._here, self._point())
+        for block, total in totals.items():
+            total -= sample[block]
+        return [norm(sample[block]) for block in totals]
+
+    def sample(self, sampler: "Sampler", z: Vector) -> tuple[Vector, Vector]:
         try:
             return sampler(z, self.rng, self._time)
         except (ArithmeticError, ValueError):  # as math.log raises; a real fault recurs in the run

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.packing import State
 from ray_efttsa.core.schedules.auto.differences import Differences, UndefinedError, X, Y, norm
+from ray_efttsa.core.schedules.auto.jacobians import jacobians
 from ray_efttsa.core.schedules.auto.stability import RELAXATION
 
 
@@ -16,10 +16,10 @@ def measure(oracle: Differences, request: State) -> State:
     blocks = (X, Y) if oracle.plan.layout.y.size else (X,)
     for block in blocks:
         guess, least = request["radii"][block], request["jitter"][block]
-        oracle.calibrate(_direction(oracle, block), block, guess, least)
+        oracle.calibrate(block, guess, least)
     found: State
     if request["jacobians"]:
-        found = {"jacobians": oracle.jacobians(request["jacobians"])}
+        found = {"jacobians": jacobians(oracle, request["jacobians"])}
     else:
         own = [_own_gain(oracle, block, request) for block in blocks]
         found = {"own": [*own, 0.0][:2], "loop": [0.0, 1.0]}
@@ -31,22 +31,14 @@ def measure(oracle: Differences, request: State) -> State:
     return found
 
 
-def _direction(oracle: Differences, block: int) -> Vector:
-    layout, span = oracle.plan.layout, oracle.spans[block]
-    v = np.zeros(layout.size, layout.dtype)
-    v[span] = oracle.rng.random(span.stop - span.start) - 0.5
-    v /= norm(v)
-    return v
-
-
 def _own_gain(oracle: Differences, block: int, request: State) -> float:
     """‖Jv‖² over the pull v·Jv, by power iteration: noise and rotation both raise it."""
-    v, span, squares, pulls = _direction(oracle, block), oracle.spans[block], [], []
+    v, span, squares, pulls = oracle.direction(block), oracle.spans[block], [], []
     for _ in range(request["powers"]):
-        answer = oracle.product(v, request["batch"])[span]
+        answer = oracle.product(v, block, request["batch"])
         length = norm(answer)
         squares.append(length**2)
-        pulls.append(abs(float(np.vdot(answer, v[span]))))
+        pulls.append(abs(float(np.einsum("i,i", answer, v[span]))))
         if length:
             np.divide(answer, length, out=v[span])
         del answer  # so that two products of a large model are never held at once
@@ -57,18 +49,19 @@ def _own_gain(oracle: Differences, block: int, request: State) -> float:
 def _loop_gain(oracle: Differences, beta: float, request: State) -> list[float]:
     """How f answers a move of x once y has followed it, and how many steps y took to follow."""
     x, y = oracle.spans
-    v = _direction(oracle, X)
+    v = oracle.direction(X)
     for _ in range(2):
         v[y] = 0
         lengths = []
         for _ in range(request["relax"]):
-            v[y] += beta * oracle.product(v, request["batch"])[y]
+            v[y] += beta * oracle.product(v, Y, request["batch"])
             lengths.append(norm(v[y]))
-        v[x] = oracle.product(v, 2 * request["batch"])[x]
-        gain = norm(v[x])
+        answer = oracle.product(v, X, 2 * request["batch"])
+        gain = norm(answer)
         if not gain:
             return [0.0, 1.0]
-        v[x] /= gain
+        np.divide(answer, gain, out=v[x])
+        del answer
     # A y that is still speeding up lags by more than a quarter turn, and has further to go.
     growth = min(lengths[-1] / (lengths[len(lengths) // 2 - 1] or math.inf), 4)
     lag = 1 + sum(1 - one / (max(lengths) or 1) for one in lengths)

@@ -27,7 +27,7 @@ class Conditions(NamedTuple):
 
 def delay_limit(delay: float, damping: Vector | float = math.pi / 2) -> Vector:
     """The largest stable α·|λ|, for an eigenvalue `damping` radians off the imaginary axis."""
-    return 2 * np.sin(np.divide(damping, 2 * delay + 1))  # type: ignore[no-any-return]
+    return 2 * np.sin(np.divide(damping, 2 * delay + 1))
 
 
 def from_gains(own: Pair, loop: Pair, caps: Pair, conditions: Conditions) -> Pair:
@@ -46,6 +46,8 @@ def from_jacobians(
     sizes = [x_size, samples.shape[-1] - x_size]
     units = np.repeat(radii, sizes)
     pulls = -samples * units / units[:, None]
+    if np.all(np.ptp(pulls, axis=0) <= 1e-4 * np.abs(pulls[0]).max(axis=1, keepdims=True)):
+        pulls = pulls[:1]  # the noise is additive
     gains = [np.abs(rows).mean(axis=0).max(initial=0) for rows in np.split(pulls, [x_size], 1)]
     natural = 1 / np.maximum(gains, np.divide(1, caps))
     times, choices = [], []
@@ -70,7 +72,7 @@ def _assess(pulls: Vector, most: float, conditions: Conditions) -> Pair:
     moduli = np.abs(values)
     damping = np.maximum(np.arctan2(np.abs(values.real), np.abs(values.imag)), _LEAST_DAMPING)
     strain = float(np.max(moduli / delay_limit(conditions.delay, damping)))
-    if strain:
+    if strain and len(pulls) > 1:
         damped = np.maximum(moduli * np.sin(damping), 1e-3 * moduli.max()) + 1j * values.imag
         deviations = pulls[:: 1 + len(pulls) // _NOISE_SAMPLES] - mean
         strain += _noise_strain(deviations, damped, vectors) / conditions.batch
@@ -86,8 +88,6 @@ def _noise_strain(deviations: Vector, values: Vector, vectors: Vector) -> float:
     That is the top eigenvalue of the map from a covariance of z, through the noise that it causes,
     to the covariance that this noise sustains.
     """
-    if np.abs(deviations).max() < 1e-3 * values.real.min():
-        return 0.0
     if np.linalg.cond(vectors) > 1e7:  # the modes cannot be told apart
         vectors, values = np.eye(len(values)), np.full(len(values), values.real.mean())
     inverse, covariance, growth = np.linalg.inv(vectors), np.eye(len(values)), 0.0
