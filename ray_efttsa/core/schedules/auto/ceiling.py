@@ -97,7 +97,7 @@ class Ceiling:
     def _cap(self, block: int, size: float, travelled: Pair | None) -> float:
         """Keeps a step within the region that was measured, which matters where all is flat."""
         reach = max(_REACH * self.radii[block], travelled[block] / 4 if travelled else 0.0)
-        cap = reach / size / math.sqrt(1 + self.delay) if size else UNBOUNDED
+        cap = reach / size / (1 + 0.6 * self.delay) if size else UNBOUNDED
         # Iterates that swing across a saturating oracle see small gains, and must not swing more.
         held = self.steps[block] and not travelled and self.basis != "guess"
         return min(cap, _RISE * self.steps[block] if held else UNBOUNDED)

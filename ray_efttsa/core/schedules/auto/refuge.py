@@ -15,7 +15,7 @@ _FIRST_TRIALS = 5  # are too short to show what is usual
 
 class Alarm(Enum):
     SWINGING = auto()  # x swings more widely than before
-    WILD = auto()  # far more widely, or for the second time in a row
+    WILD = auto()  # far more widely, or again before it has calmed down
 
 
 @dataclass
@@ -44,14 +44,15 @@ class Refuge:
             return Alarm.WILD
         if not ends:
             return None
-        self.warned, self.trials = growth > _CALM, self.trials + 1
+        self.warned = growth > _CALM or (self.warned and self.move > self.usual)
+        self.trials += 1
         if self.on_trial is not None and self.move <= _CALM * self.usual:
             self.good = self.on_trial
         self.on_trial = None if self.warned else progress.answer
         learns = not (self.warned or (growth and self.trials > _FIRST_TRIALS))
         self.usual = max(self.usual, min(self.move, math.inf if learns else _CREEP * self.usual))
         self.move, self.swing, self.trial_ends = 0.0, 0.0, progress.step + age / 2
-        return Alarm.SWINGING if self.warned else None
+        return Alarm.SWINGING if growth > _CALM else None
 
     def retreat(self) -> Vector | None:
         """The last good point. If that fails too, the start."""
