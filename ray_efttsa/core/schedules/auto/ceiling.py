@@ -19,11 +19,13 @@ if TYPE_CHECKING:
 
 MOST_ENTRIES = 40  # of z, for the whole Jacobian to be measured
 _CALLS = 40, 400  # per agent, for Jacobians: in the first survey, and at most
+_BUDGET = 600, 0.15  # calls per agent, at once and for each step: beyond it surveys are cursory
 _JACOBIANS = 16, 256  # from all agents together
 _REACH = 5.0  # radii that one step may cover
 _RISE = 1.25  # while x is not travelling
 _AGREEMENT = 1.4
 _HUGE = 2**20
+_PATIENT = 60  # steps that y gets to follow x, once a loop through it is suspected
 _HORIZON = 5000
 # After a blow-up. Gains tell y's limit well; what they miss is a slow loop through x.
 _CUTS, _CUTS_BY_GAINS = (3.0, 3.0), (8.0, 1.5)
@@ -47,24 +49,32 @@ class Ceiling:
     radii: Pair = 0.0, 0.0
     caution: Pair = 1.0, 1.0
     surveys: int = 0
+    calls: float = 0.0
+    """Spent on surveys so far, by the average agent."""
     confirmed: bool = False
     """Whether the survey agreed with the one before."""
+    troubled: bool = False
     basis: str = ""
 
     def request(self, plan: "Plan", progress: Progress, jitter: Pair) -> State:
-        calls = min(_CALLS[0] + progress.step / 2, _CALLS[1])
+        left, batch = (
+            _BUDGET[0] + _BUDGET[1] * progress.step - self.calls,
+            min(round(_batch(plan)), 2),
+        )
+        calls = min(_CALLS[0] + progress.step / 2, _CALLS[1], left)
         count = min(calls / (plan.layout.size + 2), _JACOBIANS[1] / plan.agents)
         count = max(count, min(_JACOBIANS[0] / plan.agents, 4))
         effort = 5 if progress.step < 50 else 12 if progress.step < 1000 else 36
+        affordable = max(int(left / (4 * batch)) - 16, 5)  # steps of y, after all other probes
         return {
             "point": _narrowed(progress.point),
             "time": progress.step,
             "radii": self.radii,
             "jitter": jitter,
             "jacobians": math.ceil(count) if knows_jacobian(plan) else 0,
-            "batch": min(round(_batch(plan)), 2),
-            "powers": min(effort, 12),
-            "relax": effort,
+            "batch": batch,
+            "powers": min(effort, 12, affordable),
+            "relax": min(_PATIENT if self.troubled else effort, affordable),
         }
 
     def update(
@@ -77,6 +87,7 @@ class Ceiling:
             return _pair(np.average([one[name] for one in found.values()], 0, weights))
 
         self.radii = _pair(np.median([one["radii"] for one in found.values()], axis=0))
+        self.calls += sum(one["calls"] for one in found.values()) / len(found)
         self.delay = delay_in_steps(plan, progress.staleness)
         conditions = Conditions(self.delay, _batch(plan), max(4 * progress.step, _HORIZON))
         caps = _pair([self._cap(block, pooled("sizes")[block], travelled) for block in (X, Y)])
@@ -112,6 +123,7 @@ class Ceiling:
     def lower(self, plan: "Plan", degree: float) -> None:
         cuts = _CUTS if knows_jacobian(plan) or not plan.layout.y.size else _CUTS_BY_GAINS
         self.caution, self.confirmed = _pair(self.caution / np.power(cuts, degree)), False
+        self.troubled = True
 
 
 def _narrowed(point: Vector) -> Vector:

@@ -48,7 +48,7 @@ class Differences:
         self.copy = sampler.copier()
         self._here, self._there = sampler, self.copy()
         self.z, self._time = z, time
-        self._replays_globals = False
+        self.calls, self._replays_globals = 0, False
 
     def check_replay(self) -> None:
         """Finds out where the oracle's noise comes from."""
@@ -183,6 +183,7 @@ class Differences:
         return [norm(sample[block]) for block in totals]
 
     def sample(self, sampler: "Sampler", z: Vector) -> tuple[Vector, Vector]:
+        self.calls += 1
         try:
             return sampler(z, self.rng, self._time)
         except (ArithmeticError, ValueError):  # as math.log raises; a real fault recurs in the run

@@ -28,7 +28,7 @@ def measure(oracle: Differences, request: State) -> State:
     found |= {"radii": oracle.radii, "sizes": np.maximum(oracle.sizes, oracle.stirred).tolist()}
     if not all(np.isfinite(values).all() for values in found.values()):
         raise UndefinedError
-    return found
+    return found | {"calls": oracle.calls}
 
 
 def _own_gain(oracle: Differences, block: int, request: State) -> float:

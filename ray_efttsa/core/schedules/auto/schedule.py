@@ -115,7 +115,7 @@ class AutoSteps(Schedule):
                 "elsewhere, keep to its domain with a projection, or set the steps by hand."
             )
         # With nothing measured yet, one batch of zero steps lets the agents name a bad sample.
-        wait = (_SURVEY_GROWTH - 1) * (progress.step - self._pace.origin) + _FIRST_RESURVEY
+        wait = (_SURVEY_GROWTH - 1) * progress.step + _FIRST_RESURVEY
         self._survey_at = progress.step + wait * bool(ceiling.surveys)
         self._prepare()
 
