@@ -1,0 +1,42 @@
+"""Prints the default schedule's error as a multiple of that of the best hand-set steps."""
+
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from benchmarks.auto_steps import held_out_cases, tuning_cases
+from benchmarks.auto_steps.grid import SETTINGS
+from benchmarks.auto_steps.study import compare
+
+CASES = {build.__name__: build for build in held_out_cases.CASES + tuning_cases.CASES}
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def main(
+    names: Annotated[list[str] | None, typer.Argument(help=", ".join(CASES))] = None,
+    steps: int = 10_000,
+    seeds: int = 4,
+) -> None:
+    """Ratios of root-mean-square error, on 4 simulated agents. * marks a held-out problem."""
+    if unknown := set(names or ()) - CASES.keys():
+        raise typer.BadParameter(f"Unknown problems: {', '.join(sorted(unknown))}.")
+    row("Problem", *SETTINGS, "Probes", "Back-offs")
+    row(*["---"] * (len(SETTINGS) + 3))
+    table = []
+    for name in names or CASES:
+        found = [compare(CASES[name](), setting, steps, seeds) for setting in SETTINGS.values()]
+        ratios, probes, back_offs = zip(*found, strict=True)
+        table.append(ratios)
+        label = name + " *" * (CASES[name] in held_out_cases.CASES)
+        row(label, *[f"{ratio:.2f}" for ratio in ratios], f"{max(probes):.0%}", sum(back_offs))
+    for label, ratios in ("Error", np.array(table)), ("Squared error", np.square(table)):
+        for bound in 2, 10:
+            row(f"{label} within {bound}×, of {len(table)}", *(ratios <= bound).sum(axis=0), "", "")
+    row("Diverged", *np.isinf(table).sum(axis=0), "", "")
+
+
+typer.run(main)
