@@ -46,7 +46,7 @@ def print_checks(checks: "DataFrame") -> None:
 def _digits(value: float, count: int = 3) -> str:
     if not math.isfinite(value):
         return ""
-    return f"{value:.0f}" if 100 <= abs(value) < 1e6 else f"{value:#.{count}g}"
+    return f"{value:.0f}" if 100 <= abs(value) < 1e6 else f"{value:#.{count}g}".removesuffix(".")
 
 
 def _print(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
