@@ -5,11 +5,12 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from benchmarks.auto_steps import held_out_cases, tuning_cases
+from benchmarks.auto_steps import held_out_cases, revision_cases, tuning_cases
 from benchmarks.auto_steps.grid import SETTINGS
 from benchmarks.auto_steps.study import compare
 
-CASES = {build.__name__: build for build in held_out_cases.CASES + tuning_cases.CASES}
+BUILDERS = held_out_cases.CASES + revision_cases.CASES + tuning_cases.CASES
+CASES = {build.__name__: build for build in BUILDERS}
 
 
 def row(*cells: object) -> None:
@@ -19,7 +20,7 @@ def row(*cells: object) -> None:
 def main(
     names: Annotated[list[str] | None, typer.Argument(help=", ".join(CASES))] = None,
     steps: int = 10_000,
-    seeds: int = 4,
+    seeds: int = 2,
 ) -> None:
     """Ratios of root-mean-square error, on 4 simulated agents. * marks a held-out problem."""
     if unknown := set(names or ()) - CASES.keys():

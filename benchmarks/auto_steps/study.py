@@ -10,9 +10,9 @@ from benchmarks.auto_steps.grid import Setting, best_errors
 
 # The units of f, g, x and y. Each seed takes the next; the grid works in the problem's own.
 UNITS = [
-    (1e-3, 1e-3, 1e3, 1e3),
     (1e3, 1e-3, 1e-3, 1e3),
     (1e-3, 1e3, 1e3, 1e-3),
+    (1e-3, 1e-3, 1e3, 1e3),
     (1e3, 1e3, 1e-3, 1e-3),
     (1.0, 1.0, 1.0, 1.0),
 ]

@@ -26,6 +26,8 @@ _RISE = 1.25  # while x is not travelling
 _AGREEMENT = 1.4
 _HUGE = 2**20
 _PATIENT = 60  # steps that y gets to follow x, once a loop through it is suspected
+_SLUGGISH = 3.0  # steps of lag
+_GUESS = 1e-6  # small, to do no harm if the samples wake up before the next survey
 _HORIZON = 5000
 # After a blow-up. Gains tell y's limit well; what they miss is a slow loop through x.
 _CUTS, _CUTS_BY_GAINS = (3.0, 3.0), (8.0, 1.5)
@@ -48,12 +50,16 @@ class Ceiling:
     steps: Pair = 0.0, 0.0
     radii: Pair = 0.0, 0.0
     caution: Pair = 1.0, 1.0
+    rate: float = 0.0
+    """At which the slowest mode decays under these steps; 0 if unknown."""
     surveys: int = 0
     calls: float = 0.0
     """Spent on surveys so far, by the average agent."""
     confirmed: bool = False
     """Whether the survey agreed with the one before."""
     troubled: bool = False
+    sluggish: bool = False
+    """Whether only gains are known, and y follows x slowly enough for the two to swing."""
     basis: str = ""
 
     def request(self, plan: "Plan", progress: Progress, jitter: Pair) -> State:
@@ -95,14 +101,15 @@ class Ceiling:
             shares = zip(weights / weights.mean(), found.values(), strict=True)
             samples = np.concatenate([share * one["jacobians"] for share, one in shares])
             size = plan.layout.x.size
-            steps = stability.from_jacobians(samples, size, self.radii, caps, conditions)
+            steps, self.rate = stability.from_jacobians(samples, size, self.radii, caps, conditions)
         else:
             steps = stability.from_gains(pooled("own"), pooled("loop"), caps, conditions)
+            self.sluggish = pooled("loop")[1] > _SLUGGISH
         self.basis = "jacobian" if knows_jacobian(plan) else "gains"
         chosen = list(steps) if plan.layout.y.size else [steps[X], 0.0]
         for block, step in enumerate(chosen):
             if step > math.sqrt(UNBOUNDED):  # the samples are zero here and all around
-                chosen[block], self.basis = self.steps[block] or 1.0, "guess"
+                chosen[block], self.basis = self.steps[block] or _GUESS, "guess"
         self._adopt(_pair(chosen))
 
     def _cap(self, block: int, size: float, travelled: Pair | None) -> float:

@@ -99,7 +99,8 @@ class Differences:
                 answered = [radius / min(ratio, 1)]
                 break
             high = radius if ratio > 1 else high
-            wanted = max(radius / min(max(ratio, 1e-2), 1e3), least)
+            # A weak response may be one sample's, so the last strides are short.
+            wanted = max(radius / min(max(ratio, 1e-2 if ratio < 1e-3 else 0.2), 1e3), least)
             radius = wanted if wanted < high else math.sqrt(radius * high)
             answered.append(radius)
         radius = float(np.median(answered[-3:])) if answered else first

@@ -16,6 +16,7 @@ _RESIDUES, _RESIDUE_POWERS = (0.3, 0.7), (1.0, 5.0)
 # Jitter beyond the stride shows steps far longer than x needs to forget its past. They only add
 # bias, so they decay faster, down to a share of what the plain decay would leave.
 _JITTERS, _HASTES, _LEAST_SHARE = (1.0, 2.0), (1.0, 2.0), 0.2
+_RELAXATIONS = 20.0, 60.0
 
 
 @dataclass
@@ -27,7 +28,7 @@ class Pace:
     origin: float = 0.0
     """The step at which the run last set out."""
     start: float = 0.0
-    level: float = 1.0
+    level: float = 0.5  # at first, since the first survey has few samples
     """The steps at `start`, as a share of their ceiling."""
     power: float = 0.0
     first_weight: float = 1.0
@@ -57,13 +58,18 @@ class Pace:
         self.first_weight, self.start = self.weight(step), step
         return added / self.averaged_weight
 
-    def steer(self, straightness: float, x: Course) -> None:
-        """Sets the powers for the batch that starts."""
+    def steer(self, straightness: float, x: Course, rate: float) -> None:
+        """Sets the powers for the batch that starts. `rate` is the slowest at the ceiling."""
         marks, time = (SETTLED, WANDERING, TRAVELLING), self.start + self.shift
         power = float(np.interp(straightness, marks, _STEP_POWERS))
         plain = (time / (self.origin + self.shift)) ** -DECAY
-        if power < 0 and x.stride and self.level > _LEAST_SHARE * plain:
-            power *= float(np.interp(x.jitter / x.stride, _JITTERS, _HASTES))
+        haste = float(np.interp(x.stride and x.jitter / x.stride, _JITTERS, _HASTES))
+        # Once every mode has long died out, a drift is the steps' own bias, shrinking with them.
+        relaxations = rate * self.level * (self.start - self.origin)
+        if relaxations > _RELAXATIONS[0]:
+            power, haste = -DECAY, max(haste, float(np.interp(relaxations, _RELAXATIONS, _HASTES)))
+        if power < 0 and self.level > _LEAST_SHARE * plain:
+            power *= haste
         to_ceiling = math.log(1 / self.level) / math.log((self.end + self.shift) / time)
         self.power = min(power, to_ceiling)
         self.weight_power = max(

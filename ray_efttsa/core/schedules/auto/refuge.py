@@ -40,7 +40,8 @@ class Refuge:
         self.move, self.swing = max(self.move, move), max(self.swing, swing)
         growth, ends = self.usual and self.swing / self.usual, progress.step >= self.trial_ends
         if growth > (_CALM if ends and self.warned else _WILD) or move > self.bound:
-            self.usual *= 2  # so that a false alarm is not repeated for ever
+            # So that a false alarm is not repeated for ever.
+            self.usual, self.bound = 2 * self.usual, 10 * self.bound
             return Alarm.WILD
         if not ends:
             return None
@@ -58,7 +59,8 @@ class Refuge:
         """The last good point. If that fails too, the start."""
         point = self.start if self.good is None else self.good
         self.good = self.on_trial = None
-        self.bound = min(self.bound, _RUNAWAY * self.usual or math.inf)
+        if self.bound == math.inf and self.usual:
+            self.bound = _RUNAWAY * self.usual
         self.usual = min(self.usual, self.bound / _WILD)
         self.move, self.swing, self.trial_ends, self.warned = 0.0, 0.0, 0.0, False
         return point

@@ -25,6 +25,7 @@ _SHORTEST_BATCH = 6
 _LAG = 2.0, 4.0  # of the average of x and of y, in multiples of their scatter
 _FIRST_RESURVEY, _SURVEY_GROWTH = 24, 3.5
 _SAFE_LEVEL = 0.25  # steps this far below their ceiling need no new survey
+_LEAST_RATIO = 0.25
 _SWING_CUT = 0.6  # of the cut that a blow-up brings, as a power
 _MOST_BACK_OFFS = 12
 
@@ -61,6 +62,9 @@ class AutoSteps(Schedule):
         self._shift, self._base, self._power = pace.shift, pace.start + pace.shift, pace.power
         share = pace.level * min((ceiling.delay + 0.5) / (self._delay + 0.5), 1.0)
         self._alpha, self._beta = (share * ceiling.caution[b] * ceiling.steps[b] for b in (X, Y))
+        if ceiling.sluggish:
+            # Gains may overrate the safe α/β, and x would then swing however far both decay.
+            self._alpha *= min(max(pace.level / Pace.level, _LEAST_RATIO), 1.0)
         self.review_at = pace.end
 
     def _straightness(self) -> float | None:
@@ -83,13 +87,18 @@ class AutoSteps(Schedule):
         if alarm is Alarm.SWINGING:
             ceiling.lower(self._plan, _SWING_CUT)
         straightness = self._straightness()
-        pace.steer(WANDERING if straightness is None else straightness, x)
+        pace.steer(
+            WANDERING if straightness is None else straightness,
+            x,
+            ceiling.rate * min(ceiling.caution),
+        )
         advice = Advice.NOTHING
         if any(course.lags(lag) for course, lag in zip(self._courses, _LAG, strict=True)):
             pace.restart_average()
             advice |= Advice.RESTART_AVERAGE
         doubted = self._travels() or not ceiling.confirmed
-        if progress.step >= self._survey_at and (alarm or (doubted and pace.level > _SAFE_LEVEL)):
+        urgent = alarm or ceiling.basis == "guess"
+        if progress.step >= self._survey_at and (urgent or (doubted and pace.level > _SAFE_LEVEL)):
             advice |= Advice.SURVEY
         self._delay = delay_in_steps(self._plan, progress.staleness)
         self._prepare()
@@ -108,7 +117,7 @@ class AutoSteps(Schedule):
                 ceiling.update(plan, found, progress, travelled)
             self._delay = ceiling.delay
             if before:  # longer steps make longer moves
-                self._refuge.usual *= min(max(ceiling.steps[X] / before, 1.0), 10.0)
+                self._refuge.usual *= max(ceiling.steps[X] / before, 1.0)
         elif not before and progress.step:
             raise InputError(
                 "AutoSteps cannot measure the oracle, which is not finite around the start. Start "

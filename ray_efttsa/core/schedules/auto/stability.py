@@ -41,8 +41,11 @@ def from_gains(own: Pair, loop: Pair, caps: Pair, conditions: Conditions) -> Pai
 
 def from_jacobians(
     samples: Vector, x_size: int, radii: Pair, caps: Pair, conditions: Conditions
-) -> Pair:
-    """The safe steps under which the linearised system settles soonest. Either may be the fast."""
+) -> tuple[Pair, float]:
+    """The safe steps under which the linearised system settles soonest, and its slowest rate.
+
+    Either variable may come out as the fast one.
+    """
     sizes = [x_size, samples.shape[-1] - x_size]
     units = np.repeat(radii, sizes)
     pulls = -samples * units / units[:, None]
@@ -54,16 +57,16 @@ def from_jacobians(
     for ratio in _RATIOS if sizes[1] else [1.0]:
         steps = natural * [math.sqrt(ratio), 1 / math.sqrt(ratio)]
         most = float(np.min((caps / steps)[: 1 + bool(sizes[1])]))
-        scale, time = _assess(pulls * np.repeat(steps, sizes)[:, None], most, conditions)
+        scale, time, rate = _assess(pulls * np.repeat(steps, sizes)[:, None], most, conditions)
         times.append(math.log(time) - 0.01 * math.log(scale))  # a tie goes to the longer steps
-        choices.append(scale * steps)
+        choices.append((*scale * steps, rate))
     # The best ratio often lies at the edge of a cliff, so its neighbours have a say.
-    alpha, beta = choices[np.convolve(np.pad(times, 1, "edge"), np.ones(3), "valid").argmin()]
-    return float(alpha), float(beta)
+    alpha, beta, rate = choices[np.convolve(np.pad(times, 1, "edge"), np.ones(3), "valid").argmin()]
+    return (float(alpha), float(beta)), rate
 
 
-def _assess(pulls: Vector, most: float, conditions: Conditions) -> Pair:
-    """The safe multiple, up to `most`, of the steps in `pulls`, and the time that its modes take.
+def _assess(pulls: Vector, most: float, conditions: Conditions) -> tuple[float, float, float]:
+    """The safe multiple, up to `most`, of the steps in `pulls`, its modes' time, and the least rate.
 
     A mode that turns as it decays counts by its modulus, since the average cancels it that fast.
     """
@@ -78,8 +81,10 @@ def _assess(pulls: Vector, most: float, conditions: Conditions) -> Pair:
         strain += _noise_strain(deviations, damped, vectors) / conditions.batch
     scale = min(_MARGIN / strain if strain else math.inf, most)
     rates = scale * np.abs(values.real) * conditions.horizon
-    times = np.where(values.real > 0, 1 / (1 + rates / np.sin(damping)), 1 + rates)
-    return scale, float(times.sum())
+    # A mode that grows without turning leads off a saddle, and the sooner the better.
+    growing = np.where(values.imag, 1 + rates, 1 + 1 / (1 + rates))
+    times = np.where(values.real > 0, 1 / (1 + rates / np.sin(damping)), growing)
+    return scale, float(times.sum()), scale * max(float(values.real.min()), 0.0)
 
 
 def _noise_strain(deviations: Vector, values: Vector, vectors: Vector) -> float:
