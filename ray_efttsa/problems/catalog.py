@@ -22,7 +22,7 @@ class Task(NamedTuple):
 TASKS = {
     "linear": Task("A linear system with a known solution", 10_000, "linear:linear"),
     "hyperclean": Task(
-        "Find wrong labels by learning a weight per row", 6_000, "tasks.hyperclean:hyperclean"
+        "Find wrong labels by learning a weight per row", 8_000, "tasks.hyperclean:hyperclean"
     ),
     "regularize": Task(
         "Tune one penalty per feature for logistic regression",
