@@ -160,5 +160,7 @@ def test_the_delay_limit_is_where_the_recurrence_turns_unstable(delay, damping):
 def test_noise_in_the_jacobian_lowers_the_step():
     """E(1 − αa)² < 1 up to α = 2·E a / E a², which is 0.2 here."""
     samples = -np.array([10.0] + [0.0] * 9).reshape(10, 1, 1)
-    (alpha, _), _ = stability.from_jacobians(samples, 1, (1, 1), (9, 9), stability.Conditions(0, 1, 1e3))
+    (alpha, _), _ = stability.from_jacobians(
+        samples, 1, (1, 1), (9, 9), stability.Conditions(0, 1, 1e3)
+    )
     assert alpha == pytest.approx(0.7 * 0.2)
