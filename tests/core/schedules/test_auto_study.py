@@ -12,7 +12,7 @@ from benchmarks.auto_steps.study import compare
 @pytest.mark.parametrize("build", [tuning_cases.mean_variance, tuning_cases.saturating])
 def test_the_grid_gives_the_products_answer(build, setting):
     case, setting, scale = build(), grid.SETTINGS[setting], grid.KAPPA**grid.DECAY
-    schedule = ef.Polynomial(0.02 * scale, 0.05 * scale, grid.KAPPA, grid.DECAY)
+    schedule = ef.Polynomial(0.02 * scale, 0.05 * scale, grid.KAPPA, decay=grid.DECAY)
     result = ef.solve(
         case.problem(), steps=200, schedule=schedule, engine="sim", **setting.keywords()
     )

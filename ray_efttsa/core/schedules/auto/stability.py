@@ -66,7 +66,7 @@ def from_jacobians(
 
 
 def _assess(pulls: Vector, most: float, conditions: Conditions) -> tuple[float, float, float]:
-    """The safe multiple, up to `most`, of the steps in `pulls`, its modes' time, and the least rate.
+    """The safe multiple (up to `most`) of the steps in `pulls`, the modes' time and least rate.
 
     A mode that turns as it decays counts by its modulus, since the average cancels it that fast.
     """
