@@ -16,7 +16,7 @@ _RESIDUES, _RESIDUE_POWERS = (0.3, 0.7), (1.0, 5.0)
 # Jitter beyond the stride shows steps far longer than x needs to forget its past. They only add
 # bias, so they decay faster, down to a share of what the plain decay would leave.
 _JITTERS, _HASTES, _LEAST_SHARE = (1.0, 2.0), (1.0, 2.0), 0.2
-_RELAXATIONS = 20.0, 60.0
+_RELAXATIONS = 50.0, 150.0  # any fewer would leave the steps too short for an interval
 
 
 @dataclass

@@ -83,7 +83,8 @@ def _assess(pulls: Vector, most: float, conditions: Conditions) -> tuple[float, 
     rates = scale * np.abs(values.real) * conditions.horizon
     # A mode that grows without turning leads off a saddle, and the sooner the better.
     growing = np.where(values.imag, 1 + rates, 1 + 1 / (1 + rates))
-    times = np.where(values.real > 0, 1 / (1 + rates / np.sin(damping)), growing)
+    neutral = -1e-6 * moduli.max()  # a singular Jacobian's zeros come out with either sign
+    times = np.where(values.real >= neutral, 1 / (1 + rates / np.sin(damping)), growing)
     return scale, float(times.sum()), scale * max(float(values.real.min()), 0.0)
 
 
