@@ -20,7 +20,7 @@ def row(*cells: object) -> None:
 def main(
     names: Annotated[list[str] | None, typer.Argument(help=", ".join(CASES))] = None,
     steps: int = 10_000,
-    seeds: int = 2,
+    seeds: int = 4,
 ) -> None:
     """Ratios of root-mean-square error, on 4 simulated agents. * marks a held-out problem."""
     if unknown := set(names or ()) - CASES.keys():

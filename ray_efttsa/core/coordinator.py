@@ -1,6 +1,7 @@
 """The coordinator: turns each reply into the next tasks."""
 
 from collections.abc import Iterable
+from copy import copy
 from typing import Any
 
 from ray_efttsa.core import interludes
@@ -146,7 +147,10 @@ class Coordinator:
         """The occasional work of the round loop, behind a single comparison."""
         model, step = self.model, self.model.step
         if step >= self._look_at:
-            self._look(MID_RUN_GROWTH)
+            self._look(self._watch, MID_RUN_GROWTH)
+            model.meters.f_squares = model.meters.g_squares = 0.0
+            most = _ROUNDS_BETWEEN_LOOKS * self.plan.local_steps
+            self._look_at = step + min(most, step / 2 + 1 / self.plan.agents)
         judging = step >= self._judge.trail.due and not self._blow_up
         if judging and self._judge.review(self._watch.pushed()):
             self._agenda.add(_TOLERANCE)
@@ -167,14 +171,10 @@ class Coordinator:
         due = min(self._look_at, model.schedule.review_at, model.notes_due, self._judge.trail.due)
         self._review_at = due * self.plan.agents
 
-    def _look(self, growth: float) -> None:
-        model, meters = self.model, self.model.meters
-        if model.step >= self._look_at:
-            self._watch.look(model.step, model.point, meters.f_squares, meters.g_squares)
-            meters.f_squares = meters.g_squares = 0.0
-            most = _ROUNDS_BETWEEN_LOOKS * self.plan.local_steps
-            self._look_at = model.step + min(most, model.step / 2 + 1 / self.plan.agents)
-        if cause := self._watch.verdict(growth):
+    def _look(self, watch: DivergenceWatch, growth: float) -> None:
+        meters = self.model.meters
+        watch.look(self.model.step, self.model.point, meters.f_squares, meters.g_squares)
+        if cause := watch.verdict(growth):
             self._note_blow_up(cause)
 
     def _note_blow_up(self, cause: str) -> None:
@@ -209,8 +209,8 @@ class Coordinator:
         if not self._blow_up:
             self._pacing.settle()
             if model.absorbed >= model.budget:
-                self._look_at = 0.0
-                self._look(FINAL_GROWTH)
+                # On a copy, so that an extended run keeps the looks of an unbroken one.
+                self._look(copy(self._watch), FINAL_GROWTH)
         if self._audits.suspects_twins:
             self._notices += yield from self._audits.twins_notice(model, self._members)
         if self._blow_up:
@@ -234,11 +234,10 @@ class Coordinator:
             return None
         verdict = self._judge.verdict(self._watch.pushed())
         if finished:
-            calm_since = self._judge.trail.marks[0].step
-            relapsed = self.model.meters.back_offs > 1 and calm_since > self.model.step / 2
-            if relapsed and not verdict.converged:
-                cause = f"The run blew up again at step {calm_since:.0f}, and never settled"
-                raise divergence_error(cause, self.model)
+            # Each back-off slows an unstable run down, until no doubling shows its growth.
+            suspect = self.model.meters.back_offs and not verdict.converged
+            if suspect and (cause := self._watch.verdict(FINAL_GROWTH, since_start=True)):
+                raise divergence_error(f"Over the whole run, {cause}", self.model)
             reason = "steps" if verdict.converged else "steps, not converged"
         elif _TOLERANCE in self._agenda and verdict.converged:
             reason = "tolerance"
@@ -260,7 +259,7 @@ class Coordinator:
         model.epoch += 1  # which has the agents empty their buffers
         model.restart_from(point)
         self._pacing.discard()
-        self._watch = DivergenceWatch(self.plan.layout)
+        self._watch.forget()
         self._judge.forget()
 
     def _parts(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from ray_efttsa.core.model import Model
 from ray_efttsa.core.packing import State
 
 MID_RUN_GROWTH, FINAL_GROWTH = 1e8, 100.0
+_FIRST_STEPS = 8
 
 
 class DivergenceWatch:
@@ -21,6 +22,10 @@ class DivergenceWatch:
 
     def __init__(self, layout: Layout) -> None:
         self._variables = layout.x, layout.y
+        self._first = [0.0] * 4  # the peaks of the first steps, which no back-off erases
+        self.forget()
+
+    def forget(self) -> None:
         self._era_ends = 0.0
         # Peaks of ‖x‖², ‖f‖², ‖y‖², ‖g‖²: long ago, in the last doubling, and in this one.
         self._old, self._recent, self._current = [0.0] * 4, [0.0] * 4, [0.0] * 4
@@ -28,17 +33,22 @@ class DivergenceWatch:
 
     def look(self, step: float, point: Vector, f_square: float, g_square: float) -> None:
         x, y = (point[variable.span] for variable in self._variables)
+        if not (f_square or g_square):  # there has been no sample since the last look
+            _, f_square, _, g_square = self._latest
         self._latest = [float(np.vdot(x, x)), f_square, float(np.vdot(y, y)), g_square]
         self._current = list(map(max, self._current, self._latest))
+        if step <= _FIRST_STEPS or not self._first[1] + self._first[3]:
+            self._first = list(map(max, self._first, self._latest))
         if step >= self._era_ends:
             self._old = list(map(max, self._old, self._recent))
             self._recent, self._current, self._era_ends = self._current, [0.0] * 4, 2 * step
 
-    def verdict(self, growth: float) -> str | None:
+    def verdict(self, growth: float, since_start: bool = False) -> str | None:
         """What went wrong at the last look, if anything grew by more than this factor."""
+        old = self._first if since_start else self._old
         for name, at in ("x", 0), ("y", 2):
             size, sample = self._latest[at : at + 2]
-            old_size, old_sample = self._old[at : at + 2]
+            old_size, old_sample = old[at : at + 2]
             if not size < math.inf:
                 return f"{name} is no longer finite"
             if size > growth**2 * old_size > 0 and sample > growth**2 * old_sample > 0:
@@ -51,10 +61,10 @@ class DivergenceWatch:
         return peaks[1] > 0, peaks[3] > 0
 
     def state_dict(self) -> State:
-        return [self._era_ends, self._old, self._recent, self._current, self._latest]
+        return [self._era_ends, self._first, self._old, self._recent, self._current, self._latest]
 
     def load_state_dict(self, state: State) -> None:
-        self._era_ends, self._old, self._recent, self._current, self._latest = state
+        self._era_ends, self._first, self._old, self._recent, self._current, self._latest = state
 
 
 def divergence_error(cause: str, model: Model) -> DivergenceError:

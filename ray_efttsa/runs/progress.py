@@ -15,7 +15,7 @@ from ray_efttsa.runs.wording import number
 
 
 class ProgressBar(Display):
-    """Drawn on stderr if that is a terminal, or in a notebook with ipywidgets, and erased at the end."""
+    """Drawn on a terminal's stderr or in a notebook with ipywidgets, and erased at the end."""
 
     def __init__(self, name: str, steps: int) -> None:
         super().__init__()

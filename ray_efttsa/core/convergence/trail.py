@@ -1,6 +1,5 @@
 """A small record of where the iterates have been: sketches of their means over batches."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +7,10 @@ import numpy as np
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.model import Model
 from ray_efttsa.core.packing import State
+from ray_efttsa.core.sketch import Sketch
 
 BATCHES_PER_DOUBLING = 16
 _KEPT = 2 * BATCHES_PER_DOUBLING
-_WIDTH = 127  # a prime, so that the rows of a matrix do not line up
 _LEAST_SHARE = 1e-3  # of the weight so far: the mean of a lighter batch drowns in rounding
 _ENTRIES_PER_ROUND, _MOST_ROUNDS = 4000, 8  # a large model's batches last several rounds
 
@@ -23,25 +22,6 @@ class Mark(NamedTuple):
     alpha_mass: float
     beta_mass: float
     weight: float  # of the running average
-
-
-class Sketch:
-    """A fixed linear map to at most 127 numbers that keeps norms, in expectation."""
-
-    def __init__(self, span: slice) -> None:
-        self._span = span
-        rows = (span.stop - span.start) // _WIDTH
-        self._signs = np.random.default_rng(0).choice([-1.0, 1.0], rows)
-        if rows:  # with this sum, a vector of equal entries keeps its norm too
-            self._signs += 1 / math.sqrt(rows) - self._signs.mean()
-
-    def __call__(self, z: Vector) -> Vector:
-        part, whole = z[self._span], self._signs.size * _WIDTH
-        if not whole:
-            return part.astype(float)
-        folded: Vector = np.einsum("i,ij->j", self._signs, part[:whole].reshape(-1, _WIDTH))
-        folded[: part.size - whole] += part[whole:]
-        return folded
 
 
 class Trail:

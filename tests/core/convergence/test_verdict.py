@@ -131,7 +131,7 @@ def test_a_stop_is_judged_like_an_end_and_leaves_no_mark_on_the_resumed_run(sche
     assert np.array_equal(at_end, finished(1700, run.coordinator.checkpoint))
 
 
-@pytest.mark.parametrize("steps", [300, 2000])
+@pytest.mark.parametrize("steps", [2000, 10_000])
 def test_wrong_signs_under_the_default_schedule_give_no_answer(steps):
     problem = ef.Problem(lambda x, y, rng: (x - y, y - 1 + rng.normal()), 0.0, 0.0)
     with pytest.raises(ef.DivergenceError, match="Smaller steps did not help, so check the signs"):

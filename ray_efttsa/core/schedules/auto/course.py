@@ -9,6 +9,7 @@ from ray_efttsa.core.layout import Layout, Vector
 from ray_efttsa.core.packing import State
 from ray_efttsa.core.schedules.auto.differences import norm
 from ray_efttsa.core.schedules.base import Progress
+from ray_efttsa.core.sketch import Sketch
 
 BATCHES = 8  # per doubling of the step, and in the window that is judged
 _TURN = 0.2  # the cosine between two moves, below which the second has turned
@@ -18,8 +19,6 @@ class Course:
     """One variable's recent batches of iterates: sketches of the mean and the last of each."""
 
     def __init__(self, layout: Layout, span: slice) -> None:
-        from ray_efttsa.core.convergence.trail import Sketch  # whose module imports the schedules
-
         self._sketch, self._precision = Sketch(span), 16 * float(np.finfo(layout.dtype).eps)
         self.forget()
 
