@@ -164,3 +164,12 @@ def test_noise_in_the_jacobian_lowers_the_step():
         samples, 1, (1, 1), (9, 9), stability.Conditions(0, 1, 1e3)
     )
     assert alpha == pytest.approx(0.7 * 0.2)
+
+
+@pytest.mark.parametrize("first", [590, 700])  # a run that ends amid one backs off sooner
+def test_a_run_extended_across_a_blow_up_has_the_same_bits(first, size, tmp_path):
+    problem = stiffening(size, 300)
+    solve(problem, steps=first, out=tmp_path)
+    extended = solve(problem, steps=1000, out=tmp_path, resume=True)
+    assert extended.schedule["back_offs"]
+    assert np.array_equal(extended.x, solve(problem, steps=1000).x)
