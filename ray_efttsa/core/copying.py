@@ -24,12 +24,16 @@ class Frozen(NamedTuple):
 
 
 class _Pickler(cloudpickle.Pickler):
-    """Keeps the file names that cloudpickle drops, which tracebacks and debuggers need."""
-
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, CodeType):
+        if isinstance(value, CodeType):  # with its file name, which tracebacks and debuggers need
             return marshal.loads, (marshal.dumps(value),)
-        return super().reducer_override(value)
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and reduced is not NotImplemented and len(reduced) > 2:
+            # Given a tracking id, thawing would overwrite the methods of the user's own class with
+            # copies, and those would never see a later change to a global.
+            make, (*arguments, _tracking_id, extra), *state = reduced
+            return make, (*arguments, None, extra), *state
+        return reduced
 
 
 def freeze(value: Any, label: str) -> Frozen:

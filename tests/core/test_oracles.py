@@ -145,3 +145,23 @@ def test_a_divergence_is_never_an_answer(step_size):
 def test_a_long_way_from_zero_is_no_divergence():
     problem = ef.Problem(lambda x, y, rng: (1e6 * y - x, 1e3 - y), 0.0, 0.0)
     assert solve(problem, steps=5000, schedule=ef.Constant(0.01)).last_x == pytest.approx(1e9)
+
+
+@pytest.mark.filterwarnings("ignore:Agents draw identical samples")
+def test_a_notebooks_class_follows_its_globals_and_each_agent_has_its_own():
+    notebook = {"__name__": "__main__", "calls": []}
+    exec(
+        "import enum\n"
+        "class Sign(enum.IntEnum): PLUS = 1\n"
+        "class Oracle:\n"
+        "    def __call__(self, x, rng):\n"
+        "        calls.append(1)\n"
+        "        return Sign.PLUS * target + len(calls) - x\n",
+        notebook,
+    )
+    for target in 10, 20:
+        notebook["target"] = target
+        problem = ef.Problem(notebook["Oracle"](), 0.0)
+        result = ef.solve(problem, steps=3, agents=2, schedule=ef.Constant(1), engine="sim")
+        assert result.last_x == target + 3
+    assert notebook["calls"] == []
