@@ -23,6 +23,7 @@ _BUDGET = 600, 0.15  # calls per agent, at once and for each step: beyond it sur
 _JACOBIANS = 16, 256  # from all agents together
 _REACH = 5.0  # radii that one step may cover
 _RISE = 1.25  # while x is not travelling
+_RISE_OF_RATIO = 8.0  # for β, so that an α/β chosen far from the root can be put right
 _AGREEMENT = 1.4
 _HUGE = 2**20
 _PATIENT = 60  # steps that y gets to follow x, once a loop through it is suspected
@@ -118,7 +119,8 @@ class Ceiling:
         cap = reach / size / (1 + 0.6 * self.delay) if size else UNBOUNDED
         # Iterates that swing across a saturating oracle see small gains, and must not swing more.
         held = self.steps[block] and not travelled and self.basis != "guess"
-        return min(cap, _RISE * self.steps[block] if held else UNBOUNDED)
+        rise = _RISE_OF_RATIO if block == Y and self.basis == "jacobian" else _RISE
+        return min(cap, rise * self.steps[block] if held else UNBOUNDED)
 
     def _adopt(self, steps: Pair) -> None:
         rises = np.divide(steps, self.steps, out=np.ones(2), where=np.greater(self.steps, 0))

@@ -16,6 +16,7 @@ _RESIDUES, _RESIDUE_POWERS = (0.3, 0.7), (1.0, 5.0)
 # Jitter beyond the stride shows steps far longer than x needs to forget its past. They only add
 # bias, so they decay faster, down to a share of what the plain decay would leave.
 _JITTERS, _HASTES, _LEAST_SHARE = (1.0, 2.0), (1.0, 2.0), 0.2
+_DIED_OUT = 15.0  # relaxation times
 _RELAXATIONS = 50.0, 150.0  # any fewer would leave the steps too short for an interval
 
 
@@ -66,7 +67,7 @@ class Pace:
         haste = float(np.interp(x.stride and x.jitter / x.stride, _JITTERS, _HASTES))
         # Once every mode has long died out, a drift is the steps' own bias, shrinking with them.
         relaxations = rate * self.level * (self.start - self.origin)
-        if relaxations > _RELAXATIONS[0]:
+        if relaxations > _DIED_OUT:
             power, haste = -DECAY, max(haste, float(np.interp(relaxations, _RELAXATIONS, _HASTES)))
         if power < 0 and self.level > _LEAST_SHARE * plain:
             power *= haste

@@ -12,6 +12,7 @@ UNBOUNDED = 1e250  # a cap that holds nothing back
 _MARGIN, _MARGIN_OF_GAINS = 0.7, 0.5
 _LOOP_LAG, _LOOP_DELAY = 0.5, 1.5  # what y's lag, and the delay, add to x's gain through y
 _RATIOS = 2.0 ** np.arange(-16, 17)  # α/β, in the problem's own units
+_SLOW_Y = 32.0  # beyond this α/β, x swings so far around y that a varying Jacobian is no guide
 _LEAST_DAMPING = 0.02  # radians: a mode nearer than this to a pure rotation cannot be told from one
 _NOISE_SAMPLES = 128
 RELAXATION = 0.7  # β times y's own gain, while a probe lets y follow x
@@ -58,6 +59,8 @@ def from_jacobians(
         steps = natural * [math.sqrt(ratio), 1 / math.sqrt(ratio)]
         most = float(np.min((caps / steps)[: 1 + bool(sizes[1])]))
         scale, time, rate = _assess(pulls * np.repeat(steps, sizes)[:, None], most, conditions)
+        if len(pulls) > 1:
+            time *= max(ratio / _SLOW_Y, 1.0)
         times.append(math.log(time) - 0.01 * math.log(scale))  # a tie goes to the longer steps
         choices.append((*scale * steps, rate))
     # The best ratio often lies at the edge of a cliff, so its neighbours have a say.
@@ -68,7 +71,8 @@ def from_jacobians(
 def _assess(pulls: Vector, most: float, conditions: Conditions) -> tuple[float, float, float]:
     """The safe multiple (up to `most`) of the steps in `pulls`, the modes' time and least rate.
 
-    A mode that turns as it decays counts by its modulus, since the average cancels it that fast.
+    Under additive noise, a mode that turns as it decays counts by its modulus, since the average
+    cancels it that fast. Where the Jacobian varies, swings leave a bias, and have to die out.
     """
     mean = pulls.mean(axis=0)
     values, vectors = np.linalg.eig(mean)
@@ -84,7 +88,8 @@ def _assess(pulls: Vector, most: float, conditions: Conditions) -> tuple[float, 
     # A mode that grows without turning leads off a saddle, and the sooner the better.
     growing = np.where(values.imag, 1 + rates, 1 + 1 / (1 + rates))
     neutral = -1e-6 * moduli.max()  # a singular Jacobian's zeros come out with either sign
-    times = np.where(values.real >= neutral, 1 / (1 + rates / np.sin(damping)), growing)
+    settling = rates / np.sin(damping) if len(pulls) == 1 else rates
+    times = np.where(values.real >= neutral, 1 / (1 + settling), growing)
     return scale, float(times.sum()), scale * max(float(values.real.min()), 0.0)
 
 
