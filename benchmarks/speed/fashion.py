@@ -138,7 +138,7 @@ def race(damp):
     return {"solve": 1 / ours(seed, **OURS), "JAX SOBA": 1 / theirs(damp, seed, **THEIRS[damp])}
 
 
-def tune(side, best, trials=40):
+def tune(side, best, trials=30):
     rng, least = np.random.default_rng(0), side(0, **best)
     for _ in range(trials):
         tried = {

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import timeit
-from functools import partial
+from functools import cache, partial
 from time import perf_counter, process_time
 
 import numpy as np
@@ -28,10 +28,15 @@ def distributed_peers(size):
         "gloo": gloo.all_reduce(size, SECONDS),
     }
     if python := os.environ.get("FLOWER_PYTHON"):
-        command = [python, "-m", "benchmarks.speed.peers.flower", str(size)]
-        printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-        rates["Flower"] = float(printed.split("rate ")[-1].split()[0])
+        rates["Flower"] = flower(python, size)
     return rates
+
+
+@cache  # it is slow to start, and far from the fastest
+def flower(python, size):
+    command = [python, "-m", "benchmarks.speed.peers.flower", str(size)]
+    printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    return float(printed.split("rate ")[-1].split()[0])
 
 
 def synchronous(size):
