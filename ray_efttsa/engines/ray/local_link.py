@@ -27,6 +27,7 @@ from ray_efttsa.core.messages import Reply, Task, Tasks
 from ray_efttsa.core.plan import Plan
 from ray_efttsa.core.wire import decode_reply, decode_task, encode_reply, encode_task
 from ray_efttsa.engines.ray.frames import PREFIX, AgentLost, frame
+from ray_efttsa.engines.ray.lingering import Lingerer
 
 _FIRST_READ = 448  # holds a usual message, and comes from Python's quick small-object allocator
 _NO_SLOT = -1
@@ -85,6 +86,7 @@ class LocalLink:
         self._any_reply = select.poll()
         self._reply_of: dict[int, select.poll] = {}
         self._last_at_barrier: int | None = None
+        self._lingerer = Lingerer()
 
     def attach(self, actors: dict[int, Any]) -> None:
         key = secrets.token_bytes(_KEY_SIZE)
@@ -140,8 +142,9 @@ class LocalLink:
 
     def receive(self, timeout: float) -> Sequence[Reply]:
         if self._last_at_barrier is not None:  # saves waking up for each of the others
-            self._reply_of[self._last_at_barrier].poll(1e3 * timeout)
-            self._last_at_barrier = None
+            last, self._last_at_barrier = self._reply_of[self._last_at_barrier], None
+            self._lingerer.linger(last)
+            last.poll(1e3 * timeout)
         replies, slots, dtype = [], self._slots.up, self._dtype
         try:
             for pipe, _ in self._any_reply.poll(1e3 * timeout):
@@ -169,7 +172,10 @@ def serve(agent: Agent, path: str, key: bytes) -> None:
 def _answer_forever(agent: Agent, slots: _Slots, tasks: int, replies: int) -> None:
     dtype, index, down = agent.plan.layout.dtype, agent.index, slots.down
     agent.write_into(slots.up[index])
+    next_task, lingerer = select.poll(), Lingerer()
+    next_task.register(tasks, select.POLLIN)
     while True:
+        lingerer.linger(next_task)
         head, body = _read(tasks, down)
         head, body = encode_reply(agent.step(decode_task(head, body, dtype)))
         if type(body) is bytes:
