@@ -26,8 +26,8 @@ from ray_efttsa.problems.tasks.scaling import Scaling
 TARGET, CHUNK, ROWS, MOST_SAMPLES = 0.175, 16, 20_000, 400_000
 OURS = {"batch": 256, "alpha": 6000.0, "beta": 2.0, "kappa": 500.0, "local_steps": 2}
 THEIRS = {
-    False: {"batch": 128, "alpha": 1000.0, "beta": 0.1, "kappa": 100.0, "x0": -2.0},
-    True: {"batch": 256, "alpha": 6000.0, "beta": 1.0, "kappa": 100.0, "x0": 0.0},
+    False: {"batch": 256, "alpha": 3900.0, "beta": 0.14, "kappa": 1400.0, "x0": 0.0},
+    True: {"batch": 256, "alpha": 4300.0, "beta": 0.86, "kappa": 130.0, "x0": 0.0},
 }
 CHOICES = {"batch": [64, 128, 256, 512], "local_steps": [1, 2, 4, 8], "x0": [0.0, -2.0]}
 _seeds = itertools.count(1)
