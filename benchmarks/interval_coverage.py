@@ -68,7 +68,7 @@ def measure(problem: ef.Problem, runs: int, asynchronous: bool = False, **settin
     )
 
 
-def main(runs: int = 500, copies: int = 1, steps: int = 10_000) -> None:
+def main(runs: int = 500, copies: int = 1, steps: int = 5000) -> None:
     print("problem    timing  given  covered  half-width   bias")
     for build in linear, nonlinear:
         for timing in "sync", "async":

@@ -1,4 +1,4 @@
-"""Problems that were once held out. AutoSteps was revised after it failed on four of them."""
+"""Problems that were once held out. AutoSteps has since been tuned on them."""
 
 import numpy as np
 from scipy.special import ndtr

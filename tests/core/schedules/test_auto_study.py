@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ray_efttsa as ef
-from benchmarks.auto_steps import grid, held_out_cases, revision_cases, tuning_cases
+from benchmarks.auto_steps import grid, held_out_cases, revision_cases, tuning_cases, untuned_cases
 from benchmarks.auto_steps.study import compare
 
 
@@ -20,7 +20,7 @@ def test_the_grid_gives_the_products_answer(build, setting):
     assert min(np.abs(averages - result.x).max(axis=1)) < 1e-9
 
 
-@pytest.mark.parametrize("build", held_out_cases.CASES)
+@pytest.mark.parametrize("build", held_out_cases.CASES + untuned_cases.CASES)
 def test_hand_set_steps_find_the_stated_root(build):
     case = build()
     best = grid.best_errors(case, grid.SETTINGS["plain"], 1000, 1)
@@ -45,3 +45,8 @@ def test_a_saddle_does_not_freeze_the_steps():
     case = revision_cases.eigenvector()
     for seed in range(3):
         assert case.error(ef.solve(case.problem(), steps=1500, seed=seed, engine="sim").x) < 0.05**2
+
+
+@pytest.mark.parametrize("setting", ["top-10%", "τ=8"])
+def test_x_does_not_swing_around_a_y_that_is_left_too_slow(setting):
+    assert compare(revision_cases.eigenvector(), grid.SETTINGS[setting], 4000, seeds=4).ratio < 4

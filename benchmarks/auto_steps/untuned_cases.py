@@ -1,0 +1,86 @@
+"""Problems that no constant of AutoSteps was chosen on, though some were chosen after them."""
+
+import numpy as np
+from scipy.special import expit, log_softmax, ndtr
+
+from benchmarks.auto_steps.case import Case, dot, join, with_spectrum
+from benchmarks.auto_steps.tuning_cases import NO_Y
+
+
+def huber():
+    """Robust regression under Cauchy noise."""
+    truth = np.array([4.0, -3.0, 0.5, 2.0, -1.0])
+
+    def field(x, y, e):
+        row = e[..., :5] + 0.5
+        return np.clip(dot(row, truth - x) + e[..., 5:6] / e[..., 6:], -1, 1) * row, y
+
+    return Case(field, 7, np.zeros(5), NO_Y, truth)
+
+
+def average_reward():
+    """Relative values of a walk on a ring of 8 states. y tracks the rate of reward."""
+    rewards, turn = np.arange(8.0) % 3, np.roll(np.eye(8), 1, axis=0)
+
+    def field(x, y, e):
+        ahead = np.where(e[..., :8] > -0.5, x @ turn, x @ turn.T)
+        return rewards + e[..., 8:] + ahead - x - y, x.mean(axis=-1, keepdims=True) - y
+
+    forward = ndtr(0.5)
+    system = np.eye(8) - forward * turn.T - (1 - forward) * turn + 1 / 8
+    return Case(field, 16, np.zeros(8), np.zeros(1), np.linalg.solve(system, rewards))
+
+
+def soft_policy():
+    """An actor and a critic on a bandit, with an entropy bonus."""
+    rewards = np.array([1.0, 0.2, 0.6, -0.3, 0.8])
+
+    def field(x, y, e):
+        logs = log_softmax(x, axis=-1)
+        policy, worth = np.exp(logs), y - 0.7 * logs
+        f = policy * (worth - dot(policy, worth)) - 0.1 * x.mean(axis=-1, keepdims=True)
+        return f, rewards + e - y
+
+    return Case(field, 5, np.zeros(5), np.zeros(5), (rewards - rewards.mean()) / 0.7)
+
+
+def mixture():
+    """Online EM: x is the means of two Gaussians, and y their running statistics."""
+    means = np.array([-1.0, 2.0])
+
+    def field(x, y, e):
+        seen = np.where(e[..., :1] > 0, means[0], means[1]) + e[..., 1:]
+        first = expit(((seen - x[..., 1:]) ** 2 - (seen - x[..., :1]) ** 2) / 2)
+        shares = join(first, 1 - first)
+        return y[..., 2:] - y[..., :2] * x, join(shares, shares * seen) - y
+
+    return Case(field, 2, np.array([-0.2, 0.5]), np.array([0.5, 0.5, 0, 0]), means)
+
+
+def wide_nonnegative():
+    """A quadratic in 60 entries, a third of which end on their bound."""
+    hessian, index = with_spectrum(np.geomspace(0.05, 2, 60), 21), np.arange(60)
+    x_star = (index % 3) * 0.8
+    offset = x_star @ hessian - 0.5 * (x_star == 0)
+
+    def field(x, y, e):
+        return offset - x @ hessian + 0.5 * e, y
+
+    return Case(field, 60, np.ones(60), NO_Y, x_star, lambda x: np.maximum(x, 0))
+
+
+def wide_multipliers():
+    """x is the multipliers of 15 sampled equality constraints on the 35 entries of y."""
+    rng = np.random.default_rng(22)
+    hessian = with_spectrum(np.linspace(0.3, 3, 35), 23)
+    rows, x_star, y_star = rng.normal(0, 0.2, (15, 35)), rng.normal(size=15), rng.normal(size=35)
+    wanted, offset = rows @ y_star, y_star @ hessian + x_star @ rows
+
+    def field(x, y, e):
+        f = (1 + 0.3 * e[..., :15]) * (y @ rows.T) - wanted
+        return f, offset - y @ hessian - x @ rows + 0.5 * e[..., 15:]
+
+    return Case(field, 50, np.zeros(15), np.zeros(35), x_star)
+
+
+CASES = [huber, average_reward, soft_policy, mixture, wide_nonnegative, wide_multipliers]
