@@ -129,7 +129,7 @@ def memory():
 
     def peak(size, **settings):
         weighed = ef.Problem(Weighed(), *np.random.default_rng(0).normal(size=(2, size // 2)))
-        return ef.solve(weighed, agents=2, steps=8, **settings).history["oracle/peak"][-1]
+        return ef.solve(weighed, agents=2, steps=40, **settings).history["oracle/peak"][-1]
 
     idle, top = peak(100, schedule=FIXED), {"compressor": ef.TopK(fraction=0.01), "local_steps": 4}
     for name, settings in [
