@@ -39,7 +39,7 @@ class Placement:
 
     def coordinator(self) -> dict[str, Any]:
         """On the driver's node, which a cluster keeps when it loses or sheds its workers."""
-        return {"num_cpus": 0, "scheduling_strategy": _on(self._here, soft=False)}
+        return {"num_cpus": 0, "scheduling_strategy": _on(self._here)}
 
     def agent(self, taken: Iterable[str | None] = (), share: bool = False) -> dict[str, Any]:
         """Ray's options. `taken` has the node of each other agent; `share` forgoes the CPU."""
@@ -47,9 +47,9 @@ class Placement:
         cpus = 1 if self._reserves_by_default() and not share else self._required.get("CPU", 0)
         strategy: Any = "DEFAULT" if cpus else "SPREAD"
         if self._one_node:
-            strategy = _on(self._here, soft=False)
+            strategy = _on(self._here)
         elif not (cpus or self._required or options.labels):
-            strategy = _on(self._roomiest(Counter(taken)), soft=True)
+            strategy = _on(self._roomiest(Counter(taken)))
         return {
             "num_cpus": cpus,
             "num_gpus": options.gpus,
@@ -119,8 +119,9 @@ class Placement:
         )
 
 
-def _on(node: str, soft: bool) -> NodeAffinitySchedulingStrategy:
-    return NodeAffinitySchedulingStrategy(node, soft=soft)
+def _on(node: str) -> NodeAffinitySchedulingStrategy:
+    """Hard, since Ray ignores a soft wish of an actor that reserves nothing."""
+    return NodeAffinitySchedulingStrategy(node, soft=False)
 
 
 def _matches(labels: Mapping[str, str], selector: Mapping[str, str]) -> bool:
