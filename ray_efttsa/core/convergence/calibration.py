@@ -13,7 +13,7 @@ from ray_efttsa.core.layout import Vector
 
 MOST_BATCHES = 48
 _DRAWS = 8000
-_LEVEL = 0.96  # a little over 95%, for the bias that curvature leaves at any finite step size
+_LEVEL = 0.95
 _CAUTION = 0.45  # by chance, one entry's roughness is this much too high, in its log, once in ten
 _FORGETTINGS = np.geomspace(2, 2048, 11)  # candidates for λ·Σα over the batches fitted
 
