@@ -38,6 +38,8 @@ def start_autoscaler(version, monkeypatch, tmp_path):
             "disable_node_updaters": True,
             "disable_launch_config_check": True,
             "launch_multiple": True,
+            # Version 1 overshoots `max_workers` if a launch ends while it counts the nodes.
+            "foreground_node_launch": True,
             "head_node_id": head,
         },
         "head_node_type": "ray.head.default",
