@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ray_efttsa.core.errors import InputError, require_positive, unknown_choice
+from ray_efttsa.core.errors import InputError, require_functions, require_positive, unknown_choice
 from ray_efttsa.core.plan import Plan, Settings
 from ray_efttsa.core.problem import Problem
 from ray_efttsa.core.schedules import Schedule
@@ -85,8 +85,7 @@ def solve(
     for name, seconds in ("time_budget", time_budget), ("checkpoint_every", checkpoint_every):
         if seconds is not None:
             require_positive(name, seconds)
-    if callback is not None and not callable(callback):
-        raise InputError(f"callback must be callable, not {type(callback).__name__}.")
+    require_functions({"callback": callback}, optional=["callback"])
     if origin is not None and not isinstance(origin, Mapping):
         raise InputError(f"origin must be a dict, not {type(origin).__name__}.")
 

@@ -155,7 +155,7 @@ def test_bad_metrics_are_named_at_once(metrics, message):
         ({"engine": "spark"}, "Unknown engine 'spark'"),
         ({"resume": True}, "needs out="),
         ({"out": 3}, "path of a folder"),
-        ({"callback": 3}, "must be callable"),
+        ({"callback": 3}, "callback must be a function"),
         ({"time_budget": 0}, "time_budget must be a positive"),
         ({"checkpoint_every": "often"}, "checkpoint_every must be a positive"),
     ],

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 CHECK_SIGNS = "check the signs, since the iteration moves along +f and +g"
@@ -53,6 +53,13 @@ def require_positive(name: str, value: Any, *, or_zero: bool = False) -> float:
         kind = "zero or a positive number" if or_zero else "a positive number"
         raise InputError(f"{name} must be {kind}, not {value!r}.")
     return float(value)
+
+
+def require_functions(named: Mapping[str, Any], optional: Container[str] = ()) -> None:
+    """The `optional` ones may also be None."""
+    for name, value in named.items():
+        if not (callable(value) or (value is None and name in optional)):
+            raise InputError(f"{name} must be a function, not {type(value).__name__}.")
 
 
 def unknown_choice(what: str, given: Any, choices: Iterable[str]) -> InputError:

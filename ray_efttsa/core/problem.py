@@ -5,7 +5,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from ray_efttsa.core.errors import InputError, require_integer, require_positive
+from ray_efttsa.core.errors import InputError, require_functions, require_integer, require_positive
 from ray_efttsa.core.layout import Layout, Value, Vector
 
 Oracle: TypeAlias = Callable[..., Any]
@@ -59,10 +59,9 @@ class Problem:
             present=present,
             tables=tables,
         )
-        given = [(label, value) for label, value in optional.items() if value is not None]
-        for label, value in [("The oracle", one) for one in self.oracles] + given:
-            if not callable(value):
-                raise InputError(f"{label} must be callable, not {type(value).__name__}.")
+        for one in self.oracles:
+            require_functions({"The oracle": one})
+        require_functions(optional, optional)
         if y0 is None and project_y is not None:
             raise InputError("project_y was given, but the problem has no y0.")
 

@@ -1,12 +1,12 @@
 """What the builders share: a tracked vector beside the user's y, and one oracle per agent."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ray_efttsa.core.errors import InputError
+from ray_efttsa.core.errors import InputError, require_functions
 from ray_efttsa.core.layout import Layout, Value, Variable, Vector
 from ray_efttsa.core.problem import Oracle, Problem
 
@@ -102,13 +102,6 @@ def _at_y(function: Callable[[Value, Value], Any], shapes: Shapes, x: Value, fas
 def _project_y(project: Callable[[Value], Value], shapes: Shapes, fast: Vector) -> Vector:
     y = shapes.flat_y(project(shapes.like_y(fast)), "project_y's result")
     return np.concatenate([y, fast[shapes.size :]])
-
-
-def require_functions(named: Mapping[str, Any], optional: Sequence[str] = ()) -> None:
-    """The `optional` ones may also be None."""
-    for name, value in named.items():
-        if not (callable(value) or (value is None and name in optional)):
-            raise InputError(f"{name} must be a function, not {type(value).__name__}.")
 
 
 def draw(sample: Callable[[np.random.Generator], Any] | None, rng: np.random.Generator) -> Any:

@@ -11,10 +11,16 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from ray_efttsa.core.errors import InputError, RunWarning, require_integer, require_positive
+from ray_efttsa.core.errors import (
+    InputError,
+    RunWarning,
+    require_functions,
+    require_integer,
+    require_positive,
+)
 from ray_efttsa.core.layout import Value, Vector
 from ray_efttsa.core.problem import Problem
-from ray_efttsa.problems.assembly import Shapes, assemble, draw, require_functions
+from ray_efttsa.problems.assembly import Shapes, assemble, draw
 
 
 class BilevelModel(ABC):

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from ray_efttsa.core.errors import require_functions
 from ray_efttsa.core.layout import Value, Vector
 from ray_efttsa.core.problem import Problem
-from ray_efttsa.problems.assembly import Shapes, assemble, draw, require_functions
+from ray_efttsa.problems.assembly import Shapes, assemble, draw
 
 
 class CompositionalModel(ABC):

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ray_efttsa.core.errors import InputError, require_integer
+from ray_efttsa.core.errors import InputError, require_functions, require_integer
 from ray_efttsa.core.layout import Vector
-from ray_efttsa.problems.assembly import require_functions
 
 
 def read_only(array: Vector) -> Vector:

@@ -116,7 +116,7 @@ def test_a_faulty_oracle_gets_one_clear_message(oracle, message):
         (lambda: ef.Problem(abs, []), "holds no numbers"),
         (lambda: ef.Problem(abs, [[1, 2], [3]]), "cannot be read"),
         (lambda: ef.Problem([], 0.0), "empty"),
-        (lambda: ef.Problem(3, 0.0), "must be callable"),
+        (lambda: ef.Problem(3, 0.0), "oracle must be a function"),
         (lambda: ef.Problem([abs, abs], 0.0, weights=[1]), "one per agent"),
         (lambda: ef.TopK(0.1), "fraction="),
         (lambda: ef.TopK(fraction=5), "at most 1"),
