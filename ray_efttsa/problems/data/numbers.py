@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from ray_efttsa.core.errors import InputError
 MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "?", "-", "--", ".", "<na>"])
 
 _DRESSING = re.compile(r"[$€£¥₹]|^'|(?<=\d)['’\s](?=\d{3}(?!\d))")
+_SHAPE = str.maketrans("23456789", "11111111")  # the patterns tell only 0 from other digits
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 
@@ -32,8 +34,7 @@ def parse(cell: str, decimal: str) -> float:
 
 def is_number(cell: str) -> bool:
     """With either decimal mark."""
-    text = _bare(cell)[0]
-    return any(pattern.fullmatch(text) for pattern in _WITH_POINT.values())
+    return bool(_possible_marks(cell))
 
 
 def decimal_mark(cells: Iterable[tuple[int, str]], separator: str) -> str:
@@ -42,12 +43,11 @@ def decimal_mark(cells: Iterable[tuple[int, str]], separator: str) -> str:
     for row, cell in cells:
         if "," not in cell and "." not in cell:
             continue
-        text = _bare(cell)[0]
-        marks = [mark for mark, pattern in _WITH_POINT.items() if pattern.fullmatch(text)]
+        marks = _possible_marks(cell)
         if len(marks) == 1:
             votes[marks[0]] += 1
         # Only the countries that separate with semicolons would write a thousand as 1.000.
-        elif marks and ("," in text or separator == ";"):
+        elif marks and ("," in cell or separator == ";"):
             doubtful = doubtful or (row, cell)
     if doubtful and not any(votes.values()):
         raise InputError(
@@ -55,6 +55,17 @@ def decimal_mark(cells: Iterable[tuple[int, str]], separator: str) -> str:
             "Give the decimal mark: --option decimal=. or --option decimal=,"
         )
     return max(votes, key=votes.__getitem__)
+
+
+def _possible_marks(cell: str) -> tuple[str, ...]:
+    """The decimal marks with which the cell is a number."""
+    return _marks_of_shape(cell.translate(_SHAPE))
+
+
+@lru_cache(maxsize=4096)
+def _marks_of_shape(shape: str) -> tuple[str, ...]:
+    text = _bare(shape)[0]
+    return tuple(mark for mark, pattern in _WITH_POINT.items() if pattern.fullmatch(text))
 
 
 def _bare(cell: str) -> tuple[str, float]:
