@@ -32,6 +32,8 @@ def apply_config(context: typer.Context, path: Path | None) -> Path | None:
         if parameter.name in defaults:
             raise InputError(f"{path} sets {key} twice.")
         texts = _texts(value)
+        if parameter.multiple and parameter.name != "option":  # a table is one value of a sweep
+            texts = [",".join(_texts(one)) for one in (value if type(value) is list else [value])]
         if key in _PATHS or (key == "problem" and ".py" in texts[0]):
             texts = [str(path.parent / Path(text).expanduser()) for text in texts]
         defaults[parameter.name] = texts if parameter.multiple else ",".join(texts)

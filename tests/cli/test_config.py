@@ -45,3 +45,12 @@ def test_a_bad_file_is_named(efttsa, tmp_path, text, message):
     (tmp_path / "job.toml").write_text(text + "\n")
     code, _, err = efttsa("run linear --engine sim --config job.toml")
     assert code == 2 and message in err
+
+
+@pytest.mark.parametrize(("value", "others"), [("{}", 0), ('[{}, "half"]', 1)])
+def test_a_table_is_one_value_of_a_sweep(efttsa, tmp_path, value, others):
+    value = value.format('{ x = "topk:2", y = "sign" }')
+    (tmp_path / "job.toml").write_text(f"compressor = {value}\n")
+    assert efttsa("sweep linear --config job.toml --steps 10 --seeds 1 --no-parallel").code == 0
+    ran = [ef.open_run(one).arguments()["compressor"] for one in tmp_path.glob("runs/*/*/seed-0")]
+    assert {"x": ef.TopK(2), "y": ef.Sign()} in ran and len(ran) == 1 + others
