@@ -3,6 +3,7 @@
 import hashlib
 import importlib.util
 import inspect
+import itertools
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -21,6 +22,14 @@ from ray_efttsa.core.problem import Problem
 from ray_efttsa.problems import catalog
 from ray_efttsa.runs.reader import Run
 
+_COMPARED = {"data_sha256": "--data", "target": "--target", "options": "--option"}
+
+
+def commands_origin(run: Run) -> dict[str, Any]:
+    """Empty for a run made in Python, whose origin may use the same keys for other things."""
+    origin = run.origin or {}
+    return origin if _COMPARED.keys() <= origin.keys() else {}
+
 
 @dataclass(frozen=True)
 class ProblemSource:
@@ -35,7 +44,7 @@ class ProblemSource:
     @classmethod
     def of_run(cls, run: Run, named: str | None = None, data: Path | None = None) -> Self:
         """The source of a stored run. A file is loaded only if the user has `named` it."""
-        origin = run.origin or {}
+        origin = commands_origin(run)
         if named is None and origin.get("problem") not in catalog.TASKS:
             raise InputError(
                 f"The problem of {run.path} is not built in, and a run folder never chooses code "
@@ -51,11 +60,11 @@ class ProblemSource:
         source.check_against(run)
         return source
 
-    def check_against(self, run: Run) -> None:
+    def check_against(self, *runs: Run) -> None:
         """Refuses changes that a few samples from the oracles might not show."""
-        stored, given = run.origin or {}, self.origin()
-        for key, flag in ("data_sha256", "--data"), ("target", "--target"), ("options", "--option"):
-            if stored.get(key, given[key]) != given[key]:
+        given = self.origin()
+        for run, (key, flag) in itertools.product(runs, _COMPARED.items()):
+            if commands_origin(run).get(key, given[key]) != given[key]:
                 raise InputError(f"{flag} differs from that of the run in {run.path}.")
 
     @property

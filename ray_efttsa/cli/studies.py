@@ -16,6 +16,8 @@ from ray_efttsa.cli.specs import parse_compressor, parse_engine, parse_schedule,
 from ray_efttsa.cli.studies_replay import replay
 from ray_efttsa.cli.studies_tables import print_checks, print_means
 from ray_efttsa.engines.ray import Ray
+from ray_efttsa.runs import files
+from ray_efttsa.runs.reader import open_run
 
 
 def register(app: typer.Typer) -> None:
@@ -68,6 +70,7 @@ def compare(
         "progress": progress,
     }
     built = source.build()
+    _check_kept_runs(source, out)
     with output_folder(out, f"compare-{source.label}") as folder:
         done = studies.compare(built, out=folder, origin=source.origin(), **arguments)
     print_means(done.table, done.sweep.error, seeds)
@@ -119,6 +122,7 @@ def sweep(
         "literal": own.parse_switches(literal),
     }
     fixed = {name: next(iter(values.values())) for name, values in axes.items() if len(values) == 1}
+    _check_kept_runs(source, out)
     with output_folder(out, f"sweep-{source.label}") as folder:
         done = studies.sweep(
             cases[label]["problem"],
@@ -165,6 +169,11 @@ def report(
 ) -> None:
     """Put any runs on one self-contained HTML page."""
     print(studies.report(folders, out, metric=metric, figure=figure))
+
+
+def _check_kept_runs(source: ProblemSource, out: Path | None) -> None:
+    stored = out.glob(f"*/seed-*/{files.SETTINGS}") if out else []
+    source.check_against(*(open_run(settings.parent) for settings in sorted(stored)))
 
 
 def _tell_of_files(study: Any, drawn: Path, figure: Path | None) -> None:

@@ -157,6 +157,7 @@ def compare(
         raise InputError(f"compare takes no {name}: its runs must differ in their delays alone.")
     settings["steps"] = steps
     plan = plan_of(problem, settings)
+    delays = None if delays is None else np.ravel(delays).tolist()
     for delay in delays or ():
         plan_of(problem, settings | {"timing": FixedDelay(delay, "arrivals")})
     if goal is not None and not math.isfinite(goal):
@@ -170,9 +171,9 @@ def compare(
         notes.append("The step sizes were found in one simulated run, and held in all the others.")
     real = []
     for link in named:
-        on_link = settings | {"engine": replace(cluster, link=link)}
-        real.append(Trial(asynchronous(link), on_actors, on_link | {"timing": Async()}))
-        real.append(Trial(barrier(link), on_actors, on_link | {"timing": Sync()}))
+        for name, timing in (asynchronous, Async()), (barrier, Sync()):
+            own = {"engine": replace(cluster, link=link), "timing": timing}
+            real.append(Trial(name(link), on_actors, settings | own, slowdown=induced or None))
     kept = study_folder(out)
     with tempfile.TemporaryDirectory() as scratch:
         folder = kept or Path(scratch)  # the traces are read from run folders
@@ -220,7 +221,7 @@ def _slow_down(
     """The problem for the actors, and what was done to it, in words."""
     pace = DEFAULT_PACE * bool(slow) if pace is None else pace
     factors, words = [1.0] * plan.agents, []
-    for agent, factor in slow.items():
+    for agent, factor in sorted(slow.items()):
         if require_integer("A slow agent", agent, 0) >= plan.agents:
             raise InputError(f"There is no agent {agent}: they count from 0 to {plan.agents - 1}.")
         if require_positive("A slow agent's factor", factor) < 1:

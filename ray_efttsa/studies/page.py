@@ -23,7 +23,7 @@ from ray_efttsa.runs.wording import in_bytes, number
 from ray_efttsa.studies.curves import add_legend, draw_errors, error_column, styles
 from ray_efttsa.studies.held import HeldSteps
 from ray_efttsa.studies.staleness import Staleness, draw_course
-from ray_efttsa.studies.trials import Outcome
+from ray_efttsa.studies.trials import Outcome, stored_circumstances
 
 Groups = Mapping[str, Sequence[Run]]
 _MOST_COURSES = 2
@@ -101,7 +101,7 @@ def _find(folders: Iterable[str | Path]) -> list[Run]:
 
 def _grouped(runs: Sequence[Run]) -> Groups:
     """A study's runs go by its label, others by the part of their path that tells them apart."""
-    labels = [(run.origin or {}).get("trial", {}).get("label") for run in runs]
+    labels = [stored_circumstances(run).get("label") for run in runs]
     homes = [
         run.path.parents[1] if label else run.path for run, label in zip(runs, labels, strict=True)
     ]

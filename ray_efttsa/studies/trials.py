@@ -31,6 +31,8 @@ class Trial(NamedTuple):
     problem: Problem
     settings: Mapping[str, Any]
     folder: Path | None = None
+    slowdown: str | None = None
+    """The delays induced in the problem's oracles, which their samples do not show."""
 
     def varied(self, name: str, **changes: Any) -> "Trial":
         return self._replace(name=name, settings={**self.settings, **changes})
@@ -87,7 +89,7 @@ def _finished(trials: Sequence[Trial]) -> Iterator[tuple[int, Outcome]]:
         run = open_run(trial.folder)
         run.check_problem(trial.problem)
         given = description.describe_settings(plan) | _circumstances(trial)
-        stored = run.settings | (run.origin or {}).get("trial", {})
+        stored = run.settings | stored_circumstances(run)
         if changed := [name for name, value in given.items() if value != stored.get(name)]:
             raise InputError(
                 f"{run.path} holds a run with another {changed[0]}: "
@@ -107,7 +109,14 @@ def _circumstances(trial: Trial) -> dict[str, Any]:
         "label": trial.name,
         "engine": description.describe(trial.engine),
         "time_budget": trial.settings.get("time_budget"),
+        "slowdown": trial.slowdown,
     }
+
+
+def stored_circumstances(run: Run) -> dict[str, Any]:
+    """Empty for a run of no study, whose origin may have a "trial" of the user's own."""
+    stored = (run.origin or {}).get("trial")
+    return stored if isinstance(stored, dict) and {"label", "engine"} <= stored.keys() else {}
 
 
 def _run(waiting: dict[int, Trial], parallel: Ray | bool) -> Iterator[tuple[int, Outcome]]:

@@ -59,3 +59,24 @@ def test_a_comparisons_run_replays_and_lends_its_timing(efttsa):
     barrier, boyan = ef.open_run("barrier"), ef.open_run("boyan")
     assert barrier.answer["x"].size == 3 and barrier.summary["seconds"] > 40 * 0.003
     assert (boyan.problem["name"], boyan.settings["schedule"]["type"]) == ("boyan", "AutoSteps")
+
+
+MEAN = """\
+import numpy as np
+import ray_efttsa as ef
+
+def problem(data, shift=0):
+    values = np.loadtxt(data)
+    return ef.Problem(lambda x, rng: shift + rng.choice(values) - x, 0.0)
+"""
+
+
+@pytest.mark.parametrize("study", ["sweep", "compare"])
+def test_a_study_does_not_keep_the_runs_of_other_data(efttsa, study):
+    Path("mean.py").write_text(MEAN)
+    Path("values.txt").write_text("1\n" * 1000 + "2\n")
+    same = "mean.py --data values.txt --steps 10 --seeds 1 --out study"
+    efttsa(f"sweep {same}")
+    Path("values.txt").write_text("1\n" * 1000 + "9000\n")
+    with pytest.raises(ef.InputError, match="--data differs"):
+        efttsa(f"{study} {same}")

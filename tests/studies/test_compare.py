@@ -34,6 +34,11 @@ def test_real_runs_set_the_fixed_delays_and_all_runs_are_alike_otherwise(tmp_pat
     assert done.table["seconds_to_goal"].notna().tolist()[:5] == [True] * 4 + [False]
     assert "agent 1 is 5 times slower" in repr(done)
     assert replay(next(tmp_path.glob("async-local*/seed-0")), linear()).exact
+    for other in {}, {"slow": {1: 6}}, {"slow": {1: 5}, "pace": 0.002}:
+        with pytest.raises(ef.InputError, match="another slowdown: agent 1 is 5 times slower"):
+            compare(linear(), steps=80, agents=3, seeds=2, out=tmp_path, **other)
+    again = compare(linear(), steps=80, agents=3, seeds=2, slow={1: 5}, out=tmp_path)
+    assert again.table.equals(done.table)
 
 
 def test_given_delays_may_diverge():
@@ -53,6 +58,7 @@ def test_given_delays_may_diverge():
         ({"slow": {0: 0.5}}, "at least 1"),
         ({"links": ["auto"]}, "Choose from: local, calls"),
         ({"delays": [-1]}, "delay must be"),
+        ({"delays": np.array([3, -1])}, "delay must be"),
         ({"delays": [10**6]}, "before any update"),
         ({"timing": ef.Sync()}, "takes no timing"),
         ({"metric": "loss"}, "Unknown metric"),

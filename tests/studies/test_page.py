@@ -41,3 +41,9 @@ def test_any_runs_make_one_page_that_needs_nothing_else(tmp_path):
 def test_a_folder_without_runs_is_refused(tmp_path):
     with pytest.raises(ef.InputError, match="no run"):
         report([tmp_path / "nothing"], tmp_path / "page.html")
+
+
+@pytest.mark.parametrize("trial", [3, {"label": 3}])
+def test_the_users_own_origin_is_not_taken_for_a_studys(tmp_path, trial):
+    solve(out=tmp_path / "mine", origin={"trial": trial})
+    assert rows(report(tmp_path, tmp_path / "page.html").read_text())[1][0] == "mine"
