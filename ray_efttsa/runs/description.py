@@ -1,11 +1,14 @@
 """Settings and problems as JSON values: to store them, compare them and build them again."""
 
+import dis
 import hashlib
 import inspect
 import reprlib
 from collections.abc import Mapping
 from dataclasses import fields
 from functools import partial
+from numbers import Real
+from types import FunctionType
 from typing import Any, get_args
 
 import numpy as np
@@ -56,10 +59,10 @@ def describe(value: Any, depth: int = 0) -> Any:
     if isinstance(value, list | tuple | np.ndarray):
         return [inner(one) for one in value]
     if inspect.isfunction(value):
-        numbers = [one for one in value.__code__.co_consts if isinstance(one, int | float)]
-        captured = [cell.cell_contents for cell in value.__closure__ or ()]
-        numbers += [one for one in captured if isinstance(one, int | float)]
-        return {"custom": value.__name__, "numbers": inner(numbers)}
+        return {"custom": value.__name__, "numbers": inner(_numbers_in(value))}
+    if isinstance(value, partial):
+        parts = {"function": value.func, "args": value.args, **value.keywords}
+        return {"custom": "partial", "arguments": inner(parts)}
     kind = type(value)
     arguments = {
         name: inner(getattr(value, attribute))
@@ -69,6 +72,19 @@ def describe(value: Any, depth: int = 0) -> Any:
     }
     known = _known_kinds().get(kind.__name__) is kind
     return {"type" if known else "custom": kind.__name__, "arguments": arguments}
+
+
+def _numbers_in(function: FunctionType) -> list[Real]:
+    """Its constants, what it captures, its defaults, and the globals that it reads."""
+    names = [one.argval for one in dis.get_instructions(function) if one.opname == "LOAD_GLOBAL"]
+    values = [
+        *function.__code__.co_consts,
+        *(cell.cell_contents for cell in function.__closure__ or ()),
+        *(function.__defaults__ or ()),
+        *(function.__kwdefaults__ or {}).values(),
+        *map(function.__globals__.get, dict.fromkeys(names)),
+    ]
+    return [one for one in values if isinstance(one, Real)]
 
 
 def describe_settings(plan: Plan) -> dict[str, Any]:
@@ -96,7 +112,9 @@ def rebuild(name: str, stored: Any) -> Any:
     if not isinstance(stored, dict):
         return stored
     if "custom" in stored:
-        raise InputError(f"The run's {name} uses your own {stored['custom']}: pass {name}= again.")
+        raise InputError(
+            f"The run's {name} uses your own {stored['custom']}: pass {name}= again, in Python."
+        )
     if "type" not in stored:
         return {key: rebuild(name, one) for key, one in stored.items()}
     try:

@@ -2,6 +2,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
 
@@ -158,3 +159,24 @@ def test_built_in_settings_are_rebuilt_from_json(tmp_path, given):
     solve(out=tmp_path, steps=10, **given)
     rebuilt = ef.open_run(tmp_path).arguments()
     assert {name: rebuilt[name] for name in given} == given
+
+
+def level(k, scale):
+    return scale
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [
+        lambda scale: lambda k, scale=scale: scale,
+        lambda scale: lambda k, *, scale=np.float32(scale): float(scale),  # noqa: B008
+        lambda scale: eval("lambda k: SCALE", {"SCALE": scale}),
+        lambda scale: partial(level, scale=scale),
+    ],
+    ids=["default", "keyword", "global", "partial"],
+)
+def test_a_function_with_another_number_is_another_setting(tmp_path, noise):
+    solve(out=tmp_path, steps=20, schedule=ef.Dynamic(noise=noise(2.0)))
+    with pytest.raises(ef.InputError, match="schedule was"):
+        solve(out=tmp_path, resume=True, schedule=ef.Dynamic(noise=noise(3.0)))
+    assert solve(out=tmp_path, resume=True, schedule=ef.Dynamic(noise=noise(2.0))).steps == 200
