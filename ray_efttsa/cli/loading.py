@@ -4,6 +4,7 @@ import hashlib
 import importlib.util
 import inspect
 import itertools
+import shlex
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -46,9 +47,10 @@ class ProblemSource:
         """The source of a stored run. A file is loaded only if the user has `named` it."""
         origin = commands_origin(run)
         if named is None and origin.get("problem") not in catalog.TASKS:
+            name = shlex.quote(origin.get("problem", "file.py:name"))
             raise InputError(
                 f"The problem of {run.path} is not built in, and a run folder never chooses code "
-                f"to run. Name it after the folder: {origin.get('problem') or 'file.py:name'}"
+                f"to run. Name it after the folder: {name}"
             )
         source = cls(
             named or origin["problem"],
@@ -87,9 +89,9 @@ class ProblemSource:
             self.name, agents=agents, data=self.data, target=self.target, options=self.options
         )
 
-    def origin(self) -> dict[str, Any]:
-        """What `of_run` needs, for `solve(origin=...)`."""
-        return {
+    def origin(self, earlier: Run | None = None) -> dict[str, Any]:
+        """What `of_run` needs, for `solve(origin=...)`. What Python stored `earlier` is kept."""
+        ours = {
             "problem": self.name,
             "agents": self.agents,
             "data": self.data and str(self.data.resolve()),
@@ -97,6 +99,10 @@ class ProblemSource:
             "target": self.target,
             "options": dict(self.options),
         }
+        if not (earlier and earlier.origin):
+            return ours
+        clash = ours.keys() & earlier.origin.keys() and not commands_origin(earlier)
+        return earlier.origin if clash else earlier.origin | ours
 
     @property
     def _in_file(self) -> bool:

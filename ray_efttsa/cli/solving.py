@@ -15,7 +15,7 @@ from ray_efttsa.cli.specs import parse_compressor, parse_engine, parse_schedule,
 from ray_efttsa.core.errors import ClusterError, InputError
 from ray_efttsa.problems.catalog import TASKS
 from ray_efttsa.runs import files
-from ray_efttsa.runs.reader import open_run
+from ray_efttsa.runs.reader import Run, open_run
 from ray_efttsa.solve import solve
 
 _Resume = Annotated[
@@ -71,8 +71,9 @@ def run(
     source = ProblemSource(problem, agents, data, target, option_values(context, option))
     if resume and out is None:
         raise InputError("--resume needs --out, the folder of the run.")
-    if resume and out and (out / files.SETTINGS).exists():
-        source.check_against(open_run(out))
+    earlier = open_run(out) if resume and out and (out / files.SETTINGS).exists() else None
+    if earlier:
+        source.check_against(earlier)
     elif steps is None:
         steps = source.steps
     arguments = {
@@ -94,7 +95,7 @@ def run(
         "literal": literal,
         "progress": progress,
     }
-    _solve_and_tell(source, out, arguments)
+    _solve_and_tell(source, out, earlier, arguments)
 
 
 def resume(
@@ -125,14 +126,16 @@ def resume(
         "checkpoint_every": checkpoint_every,
         "progress": progress,
     }
-    _solve_and_tell(ProblemSource.of_run(earlier, problem, data), earlier.path, arguments)
+    _solve_and_tell(ProblemSource.of_run(earlier, problem, data), earlier.path, earlier, arguments)
 
 
-def _solve_and_tell(source: ProblemSource, out: Path | None, arguments: dict[str, Any]) -> None:
+def _solve_and_tell(
+    source: ProblemSource, out: Path | None, earlier: Run | None, arguments: dict[str, Any]
+) -> None:
     problem, engine = source.build(), arguments["engine"]
     with output_folder(out, source.label) as folder:
         try:
-            result = solve(problem, out=folder, origin=source.origin(), **arguments)
+            result = solve(problem, out=folder, origin=source.origin(earlier), **arguments)
         except (KeyboardInterrupt, SystemExit, ClusterError, files.FolderError) as error:
             if (folder / files.SETTINGS).exists():
                 hint = f"To go on: {resume_command(folder, source, engine)}"

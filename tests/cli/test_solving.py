@@ -177,3 +177,24 @@ def test_a_file_runs_quietly_on_ray_and_a_signal_saves_it(efttsa, number, code):
     assert efttsa(f"resume run code/own.py --engine sim --steps {steps}").code == 0
     efttsa(f"run code/own.py --engine sim --agents 2 --steps {steps} --schedule constant:0.1")
     assert ef.open_run("run").answer["x"] == ef.open_run("runs/own-1").answer["x"]
+
+
+@pytest.mark.parametrize("origin", [{"note": "mine"}, {"data": "mnist", "problem": ["a"]}])
+def test_resuming_a_run_made_in_python_keeps_its_origin(efttsa, origin):
+    ef.solve(linear(), engine="sim", steps=10, out="run", origin=origin)
+    assert efttsa("resume run linear --steps 20").code == 0
+    assert efttsa("run linear --engine sim --out run --resume --steps 30").code == 0
+    assert origin.items() <= ef.open_run("run").origin.items()
+
+
+def test_a_sweep_keeps_a_run_that_was_resumed_on_its_own(efttsa):
+    sweep = "sweep linear --steps 10 --seeds 1 --out study"
+    efttsa(sweep)
+    assert efttsa("resume", *Path("study").glob("*/seed-0")).code == 0
+    assert efttsa(sweep).code == 0
+
+
+def test_the_problem_to_name_again_can_be_pasted(efttsa):
+    Path("my $own.py").write_text("from ray_efttsa.problems.linear import linear as problem")
+    efttsa("run --engine sim --steps 5 --out run", "my $own.py")
+    assert shlex.split(efttsa("resume run").err.rpartition("folder: ")[2]) == ["my $own.py"]
