@@ -16,9 +16,7 @@ from ray_efttsa.runs.result import Result
 from ray_efttsa.runs.wording import brief, facts
 
 
-def closing_summary(
-    result: Result, run: Run, source: ProblemSource, engine: Engine | None = None
-) -> str:
+def closing_summary(result: Result, run: Run, source: ProblemSource, go_on: str | None) -> str:
     """Text is wrapped; paths and commands are not, so that they can be pasted."""
     tables = (run.summary or {}).get("tables", [])
     summary = result.summary() | {"metrics": dict(result.metrics)}
@@ -27,10 +25,10 @@ def closing_summary(
     paths = [("answer", str(run.path / files.ANSWER))]
     paths += [("table", str(run.path / name)) for name in tables]
     paths.append(("watch", tensorboard_command(run.path)))
-    if not result.converged:
+    if go_on and not result.converged:
         steps = run.settings["steps"]
         extension = f" --steps {2 * steps}" if result.steps >= steps else ""
-        paths.append(("go on", resume_command(run.path, source, engine) + extension))
+        paths.append(("go on", go_on + extension))
 
     width = max(shutil.get_terminal_size().columns, 60)
     indent = max(len(label) for label, _ in texts + paths) + 4
@@ -51,7 +49,7 @@ def tensorboard_command(folder: Path) -> str:
     return shlex.join([program, "--logdir", _argument(folder)])
 
 
-def resume_command(folder: Path, source: ProblemSource, engine: Engine | None) -> str:
+def resume_command(folder: Path, source: ProblemSource, engine: Engine) -> str:
     """With what a run folder does not choose: the user's file, and the cluster."""
     words = ["efttsa", "resume", _argument(folder)]
     if source.name not in TASKS:

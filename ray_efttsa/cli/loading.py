@@ -52,15 +52,13 @@ class ProblemSource:
                 f"The problem of {run.path} is not built in, and a run folder never chooses code "
                 f"to run. Name it after the folder: {name}"
             )
-        source = cls(
+        return cls(
             named or origin["problem"],
             origin.get("agents") if "problem" in origin else run.settings["agents"],
             data or (Path(origin["data"]) if origin.get("data") else None),
             origin.get("target"),
             origin.get("options", {}),
         )
-        source.check_against(run)
-        return source
 
     def check_against(self, *runs: Run) -> None:
         """Refuses changes that a few samples from the oracles might not show."""
@@ -78,6 +76,14 @@ class ProblemSource:
     def label(self) -> str:
         """For the name of a folder."""
         return Path(self._file_and_name()[0]).stem if self._in_file else self.name
+
+    def goes_by(self, name: str) -> bool:
+        """A file's folder does not count: it is written differently from each working directory."""
+        other = type(self)(name)
+        if not (self._in_file and other._in_file):
+            return name == self.name
+        (file, one), (other_file, another) = self._file_and_name(), other._file_and_name()
+        return (Path(file).name, one) == (Path(other_file).name, another)
 
     def build(self) -> Problem:
         if self._in_file:

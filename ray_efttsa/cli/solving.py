@@ -126,7 +126,9 @@ def resume(
         "checkpoint_every": checkpoint_every,
         "progress": progress,
     }
-    _solve_and_tell(ProblemSource.of_run(earlier, problem, data), earlier.path, earlier, arguments)
+    source = ProblemSource.of_run(earlier, problem, data)
+    source.check_against(earlier)
+    _solve_and_tell(source, earlier.path, earlier, arguments)
 
 
 def _solve_and_tell(
@@ -143,4 +145,5 @@ def _solve_and_tell(
                 if not isinstance(error, Exception):
                     print(f"Interrupted. {hint}", file=sys.stderr)
             raise
-    print(closing_summary(result, open_run(folder), source, engine))
+    go_on = resume_command(folder, source, engine)
+    print(closing_summary(result, open_run(folder), source, go_on))

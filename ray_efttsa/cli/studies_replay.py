@@ -11,9 +11,10 @@ from ray_efttsa.cli import options as flags
 from ray_efttsa.cli.closing import closing_summary
 from ray_efttsa.cli.config import option_values
 from ray_efttsa.cli.folders import output_folder
-from ray_efttsa.cli.loading import ProblemSource
+from ray_efttsa.cli.loading import ProblemSource, commands_origin
 from ray_efttsa.cli.specs import parse_compressor, parse_schedule, parse_timing
 from ray_efttsa.core.errors import InputError
+from ray_efttsa.runs.description import problem_differences
 from ray_efttsa.runs.reader import Run, open_run
 from ray_efttsa.solve import solve
 
@@ -67,8 +68,9 @@ def replay(
     others = {"target": target, "option": option, "out": out}
     for name in [*changes, *(name for name, value in others.items() if value)]:
         raise InputError(f"--{name.replace('_', '-')} changes the run, so it needs --what-if.")
-    built = ProblemSource.of_run(run, problem, data).build()
-    done = studies.replay(folder, built, threads=threads, progress=progress)
+    source = ProblemSource.of_run(run, problem, data)
+    source.check_against(run)
+    done = studies.replay(folder, source.build(), threads=threads, progress=progress)
     print(done.verdict)
     if done.exact is False:
         raise typer.Exit(1)
@@ -80,12 +82,13 @@ def _run_on_timing(
     from ray_efttsa.studies.replays import recorded_arguments
 
     source = replace(named, agents=changes.get("agents", run.settings["agents"]))
-    if named.name in ("", (run.origin or {}).get("problem")):
-        before = ProblemSource.of_run(run, named.name or None)
+    if not named.name or _is_recorded(named, run):
+        before = ProblemSource.of_run(run, named.name or None, named.data)
+        if named.data is None:
+            before.check_against(run)
         source = replace(
             before,
             agents=source.agents,
-            data=named.data or before.data,
             target=named.target or before.target,
             options={**before.options, **named.options},
         )
@@ -96,5 +99,13 @@ def _run_on_timing(
     problem = source.build()
     with output_folder(out, source.label) as folder:
         result = solve(problem, out=folder, origin=source.origin(), progress=progress, **arguments)
-    print(closing_summary(result, open_run(folder), source))
+    print(closing_summary(result, open_run(folder), source, go_on=None))
     print(f"Seconds are virtual: each task took as long as one recorded in {run.path}.")
+
+
+def _is_recorded(named: ProblemSource, run: Run) -> bool:
+    """A run made in Python does not say where its problem is, so its description must do."""
+    if origin := commands_origin(run):
+        return named.goes_by(origin["problem"])
+    problem = replace(named, agents=run.settings["agents"]).build()
+    return not problem_differences(run.problem, problem)

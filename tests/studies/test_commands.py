@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 import ray_efttsa as ef
 from ray_efttsa.cli import solving, studies
 from ray_efttsa.core.averaging import Average
+from ray_efttsa.problems.linear import linear
 
 
 @pytest.fixture
@@ -80,3 +81,25 @@ def test_a_study_does_not_keep_the_runs_of_other_data(efttsa, study):
     Path("values.txt").write_text("1\n" * 1000 + "9000\n")
     with pytest.raises(ef.InputError, match="--data differs"):
         efttsa(f"{study} {same}")
+
+
+@pytest.mark.parametrize("name", ["./mean.py", "mean.py:problem"])
+def test_what_if_knows_the_recorded_problem_under_another_path(efttsa, name):
+    Path("mean.py").write_text(MEAN)
+    Path("values.txt").write_text("1\n2\n")
+    efttsa(
+        "run mean.py --data values.txt --option shift=10 --schedule constant:0.1 --steps 10 "
+        "--engine sim --out first"
+    )
+    Path("values.txt").rename("moved.txt")
+    printed = efttsa(f"replay first {name} --what-if --data moved.txt --out second")
+    assert ef.open_run("second").answer["x"] == ef.open_run("first").answer["x"]
+    assert "not converged" in printed
+    assert "efttsa resume" not in printed  # which would go on without the recorded durations
+
+
+@pytest.mark.parametrize(("name", "schedule"), [("linear", "Constant"), ("boyan", "AutoSteps")])
+def test_what_if_knows_the_problem_of_a_run_made_in_python(efttsa, name, schedule):
+    ef.solve(linear(), steps=10, schedule=ef.Constant(0.1), engine="sim", out="first")
+    efttsa(f"replay first {name} --what-if --agents 3 --out second")
+    assert ef.open_run("second").settings["schedule"]["type"] == schedule
