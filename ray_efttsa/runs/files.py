@@ -43,6 +43,20 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
+@contextmanager
+def reporting(folder: Path) -> Iterator[None]:
+    """Turns a failure to write in `folder` into a FolderError."""
+    try:
+        yield
+    except FolderError:
+        raise
+    except OSError as error:
+        raise FolderError(
+            f"Writing to {folder} failed: {error.strerror or error}. What was saved before "
+            "is whole: put that right, then resume the run."
+        ) from error
+
+
 def write_json(path: Path, value: Any) -> None:
     with replacing(path) as file:
         file.write(json.dumps(_strict(value), indent=2, default=str).encode() + b"\n")

@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from importlib import metadata
 from itertools import takewhile
@@ -98,7 +98,7 @@ class RunFolder:
             "starts": [*self._starts_that_stand(), start],
         }
         if not earlier:
-            with self._reporting():
+            with files.reporting(self.path):
                 files.write_json(self.path / files.SETTINGS, self._stored)
 
     def _starts_that_stand(self) -> list[dict[str, Any]]:
@@ -148,14 +148,14 @@ class RunFolder:
         if not self._writing:
             self._early_trace = b""
             return
-        with self._reporting():
+        with files.reporting(self.path):
             self._history.flush()
             self._history.truncate(max((end for _, end in self._rows_until(checkpoint)), default=0))
             self._trace.truncate(_trace_bytes(checkpoint))
             self._board.continue_after(checkpoint.step if checkpoint else -1)
 
     def add_row(self, row: Row, staleness: list[int]) -> None:
-        with self._reporting():
+        with files.reporting(self.path):
             self._begin_writing()
             self._history.write(encode_row(row))
             self._board.add(row, staleness)
@@ -166,7 +166,7 @@ class RunFolder:
         if not (self._writing or stepped or news.checkpoint):
             self._early_trace += news.trace
             return
-        with self._reporting():
+        with files.reporting(self.path):
             self._begin_writing()
             self._trace.writelines([self._early_trace, news.trace])
             self._early_trace = b""
@@ -180,17 +180,17 @@ class RunFolder:
 
     def finish(self, result: Result, final: Snapshot) -> None:
         problem, tables = final.problem, []
-        with self._reporting():
+        with files.reporting(self.path):
             self._board.add_staleness(result.steps, final.report.staleness)
             self._board.flush()
             write_answer(self.path / files.ANSWER, final)
         try:
             if problem.tables:
                 made = problem.tables(*problem.layout.split(final.report.answer.copy()))
-                with self._reporting():
+                with files.reporting(self.path):
                     tables = write_tables(self.path, made)
         finally:
-            with self._reporting():
+            with files.reporting(self.path):
                 files.write_json(self.path / files.SUMMARY, result.summary() | {"tables": tables})
 
     def abandon(self, error: BaseException, partial: Result | None) -> None:
@@ -201,18 +201,6 @@ class RunFolder:
                 files.write_json(self.path / files.SUMMARY, summary)
         elif not (self.earlier or isinstance(error, ClusterError | KeyboardInterrupt | SystemExit)):
             (self.path / files.SETTINGS).unlink()
-
-    @contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except files.FolderError:
-            raise
-        except OSError as error:
-            raise files.FolderError(
-                f"Writing to {self.path} failed: {error.strerror or error}. What was saved before "
-                "is whole: put that right, then resume the run."
-            ) from error
 
 
 def _trace_bytes(checkpoint: Checkpoint | None) -> int:

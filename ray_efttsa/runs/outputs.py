@@ -48,9 +48,13 @@ def _arrays(values: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Vecto
 
 def write_tables(folder: Path, tables: Mapping[str, Table]) -> list[str]:
     """Returns the names of the files."""
+    if not isinstance(tables, Mapping):
+        raise InputError(f"tables must return a dict of tables, not {type(tables).__name__}.")
     for name, table in tables.items():
         if not re.fullmatch(r"\w[\w .-]*", str(name)):
             raise InputError(f"A table's name must be fit for a file, unlike {name!r}.")
+        if not hasattr(table, "keys") or not all(_is_column(table[title]) for title in table):
+            raise InputError(f"The table {name!r} must map each column's title to a list.")
         cells = [[_cell(value) for value in (title, *table[title])] for title in table]
         if len(set(map(len, cells))) > 1:
             raise InputError(f"The columns of the table {name!r} differ in length.")
@@ -59,6 +63,10 @@ def write_tables(folder: Path, tables: Mapping[str, Table]) -> list[str]:
         with replacing(folder / f"{name}.csv") as file:
             file.write(text.getvalue().encode())
     return [f"{name}.csv" for name in tables]
+
+
+def _is_column(values: Any) -> bool:
+    return np.iterable(values) and not isinstance(values, str)
 
 
 def _cell(value: Any) -> str:

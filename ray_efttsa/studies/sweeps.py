@@ -223,4 +223,5 @@ def run_folder(folder: Path, label: str, seed: int) -> Path:
 
 
 def write_table(folder: Path, table: pd.DataFrame) -> None:
-    write_tables(folder, {"table": {name: table[name].tolist() for name in table}})
+    with files.reporting(folder):
+        write_tables(folder, {"table": {name: table[name].tolist() for name in table}})

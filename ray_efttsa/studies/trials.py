@@ -168,15 +168,19 @@ class _Parcel(NamedTuple):
         if isinstance(self.outcome, EfttsaError):
             raise self.outcome
         if folder:
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
-                draft = Path(scratch, "run")
-                for name, data in self.contents.items():
-                    (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                    (draft / name).write_bytes(data)
-                draft.rename(folder)
+            with files.reporting(folder):
+                self._write(folder)
         result = self.outcome.result
         return self.outcome._replace(result=result and replace(result, folder=folder))
+
+    def _write(self, folder: Path) -> None:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
+            draft = Path(scratch, "run")
+            for name, data in self.contents.items():
+                (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                (draft / name).write_bytes(data)
+            draft.rename(folder)
 
 
 def _attempt_elsewhere(trial: Trial) -> _Parcel:

@@ -131,3 +131,10 @@ def test_pickles_and_foreign_classes_in_a_folder_are_refused(tmp_path):
         run.arguments()
     with pytest.raises(ef.InputError, match="damaged"):
         dict(run.answer)
+
+
+@pytest.mark.parametrize("made", [None, {"t": [1, 2]}, {"t": {"x": 1.5}}, {"t": {"x": "text"}}])
+def test_tables_of_the_wrong_form_are_named_and_the_answer_is_kept(tmp_path, made):
+    with pytest.raises(ef.InputError, match=r"tables? .*must"):
+        solve(small_problem(tables=lambda x, y: made), out=tmp_path)
+    assert ef.open_run(tmp_path).answer

@@ -8,6 +8,7 @@ import ray_efttsa as ef
 from ray_efttsa.problems.linear import linear
 from ray_efttsa.studies import sweep
 from ray_efttsa.studies.curves import Band
+from ray_efttsa.studies.sweeps import run_folder
 from tests.runs.helpers import contents
 
 COMMON = {"steps": 60, "schedule": ef.Harmonic(2, 4, 32)}
@@ -105,3 +106,12 @@ def test_labels_stay_text_in_figures(tmp_path):
     )
     assert [text.get_text() for text in figure.legends[0].texts] == ["_mine", r"\$\cost{ and \$"]
     assert (tmp_path / "a.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_folder_that_cannot_be_written_is_named(tmp_path):
+    (tmp_path / "table.csv").mkdir()
+    with pytest.raises(ef.FolderError, match="Writing to"):
+        sweep(linear(), seeds=1, out=tmp_path, **HERE)
+    run_folder(tmp_path, "blocked", 0).parent.touch()
+    with pytest.raises(ef.FolderError, match=r"Writing to .*blocked"):
+        sweep(linear(), {"blocked": {}}, seeds=2, out=tmp_path, **COMMON)
