@@ -23,6 +23,11 @@ def whole_number(text: str | int) -> int:
         return int(float(text))
 
 
+def from_home(path: Path | None) -> Path | None:
+    """A shell leaves the ~ of --out=~/run as it is."""
+    return path and path.expanduser()
+
+
 ProblemName = Annotated[
     str, typer.Argument(metavar="PROBLEM", help=f"{', '.join(TASKS)}, or file.py:name.")
 ]
@@ -36,7 +41,7 @@ Config = Annotated[
     _flag("FILE", "A TOML file of these flags.", is_eager=True, callback=apply_config),
 ]
 
-Data = Annotated[Path | None, _flag("FILE", "CSV, TSV, LIBSVM or NPZ.")]
+Data = Annotated[Path | None, _flag("FILE", "CSV, TSV, LIBSVM or NPZ.", callback=from_home)]
 Target = Annotated[str | None, _flag("COLUMN", "The data's label column.")]
 Options = Annotated[
     list[str] | None, _flag("KEY=VALUE", "An option of the problem; repeatable.", "--option")
@@ -68,7 +73,9 @@ Address = Annotated[str | None, _flag("HOST:PORT", "A Ray cluster to join.")]
 Cpus = Annotated[float | None, _flag("N", "CPUs that Ray reserves for each agent.")]
 Gpus = Annotated[float | None, _flag("N", "GPUs that Ray reserves for each agent.")]
 
-Out = Annotated[Path | None, _flag("DIR", "By default a new folder under runs/.")]
+Out = Annotated[
+    Path | None, _flag("DIR", "By default a new folder under runs/.", callback=from_home)
+]
 CheckpointEvery = Annotated[float | None, _flag("SECONDS", "By default about 10.")]
 RecordEvery = Annotated[int | None, _flag("STEPS", "Between rows of the history.")]
 Progress = Annotated[bool, typer.Option(help="Show a live bar on a terminal.")]

@@ -25,7 +25,10 @@ _TotalSteps = Annotated[
     int | None,
     typer.Option(metavar="N", help="The new total, to extend the run.", parser=flags.whole_number),
 ]
-_MovedData = Annotated[Path | None, typer.Option(metavar="FILE", help="If the data has moved.")]
+_MovedData = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="If the data has moved.", callback=flags.from_home),
+]
 _SameEngine = Annotated[
     str | None, typer.Option(metavar="NAME", help="ray or sim; by default as before.")
 ]

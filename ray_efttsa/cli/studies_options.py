@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ray_efttsa.cli.options import whole_number
+from ray_efttsa.cli.options import from_home, whole_number
 from ray_efttsa.core.errors import InputError, unknown_choice
 
 _FORMATS = ".png", ".pdf", ".svg"
@@ -34,7 +34,11 @@ Metric = Annotated[
 Parallel = Annotated[bool, typer.Option(help="Run simulations side by side, as Ray tasks.")]
 StudyOut = Annotated[
     Path | None,
-    typer.Option(metavar="DIR", help="By default new, under runs/. Finished runs are not redone."),
+    typer.Option(
+        metavar="DIR",
+        help="By default new, under runs/. Finished runs are not redone.",
+        callback=from_home,
+    ),
 ]
 FigurePath = Annotated[Path | None, _figure("Also save the figure as .png, .pdf or .svg.")]
 

@@ -1,7 +1,7 @@
 """The look that every figure shares, and how one is saved. No pyplot, so no window opens."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -50,9 +50,16 @@ def plain(text: str) -> str:
     return text.replace("$", r"\$")
 
 
+def legend_of(owner: Any, lines: Mapping[str, Any], **placement: Any) -> None:
+    """Labels are the user's text, even those that start with an underscore."""
+    legend = owner.legend(lines.values(), [" "] * len(lines), **placement)
+    for text, label in zip(legend.get_texts(), lines, strict=True):
+        text.set_text(plain(label))
+
+
 def save(figure: Figure, path: str | Path) -> Path:
     """Writes the format that the suffix names, such as .png, .pdf or .svg."""
-    path = Path(path)
+    path = Path(path).expanduser()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with matplotlib.rc_context(STYLE):

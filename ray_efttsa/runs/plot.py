@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ray_efttsa.core.layout import Vector
-from ray_efttsa.runs.figures import panels, plain, save
+from ray_efttsa.runs.figures import legend_of, panels, save
 
 _TITLES = {
     "distance": "Distance to the solution",
@@ -36,18 +36,18 @@ def plot_run(history: Mapping[str, Vector], staleness: Vector, path: str | Path 
 
 
 def _draw_curves(panel: Any, history: Mapping[str, Vector], group: str) -> None:
-    steps, drawn = history["step"], []
+    steps, drawn, lines = history["step"], [], {}
     for name, values in history.items():
         prefix, _, label = name.partition("/")
         shown = np.isfinite(values) & (steps > 0)
         if prefix == group and shown.any():
             faint = group == "distance" and label.startswith("last_")
             style = {"alpha": 0.4, "linewidth": 0.8, "zorder": 1} if faint else {}
-            panel.plot(steps[shown], values[shown], label=plain(label), **style)
+            (lines[label],) = panel.plot(steps[shown], values[shown], **style)
             drawn.append(values[shown])
     panel.set(title=_TITLES[group], xlabel="step")
     if drawn:
         positive = np.concatenate(drawn) > 0
         logarithmic = positive.all() if group == "metrics" else positive.any()
         panel.set(xscale="log", yscale="log" if logarithmic else "linear")
-        panel.legend()
+        legend_of(panel, lines)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from ray_efttsa.core.errors import unknown_choice
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.problem import Problem
-from ray_efttsa.runs.figures import COLORS, panels, plain
+from ray_efttsa.runs.figures import COLORS, legend_of, panels, plain
 
 History = Mapping[str, Vector]
 AXES = {"step": "step", "seconds": "seconds", "bytes": "bytes sent, both ways"}
@@ -111,12 +111,9 @@ def draw_bands(
 
 
 def add_legend(figure: Any, lines: Mapping[str, Any], columns: int) -> None:
-    """Below the panels. Labels are the user's text, even those that start with an underscore."""
+    """Below the panels."""
     if lines:
-        blanks = [" "] * len(lines)
-        legend = figure.legend(lines.values(), blanks, loc="outside lower center", ncols=columns)
-        for text, label in zip(legend.get_texts(), lines, strict=True):
-            text.set_text(plain(label))
+        legend_of(figure, lines, loc="outside lower center", ncols=columns)
         figure.set_figheight(figure.get_figheight() + 0.2 * -(-len(lines) // columns))
 
 

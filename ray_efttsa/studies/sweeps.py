@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -141,7 +142,7 @@ def sweep(
     numbers = [  # which every case sets, and not all alike
         name
         for name in next(iter(cases.values()))
-        if all(isinstance(one.get(name), int | float) for one in cases.values())
+        if all(isinstance(one.get(name), Real) for one in cases.values())
         and len({one[name] for one in cases.values()}) > 1
     ]
     trials, varied = [], {}
@@ -169,7 +170,7 @@ def _named(axis: str, values: Iterable[Any]) -> Mapping[Any, Any]:
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise InputError(f"grid[{axis!r}] must be a list of values, not {values!r}.")
     listed = list(values)
-    named = {one if isinstance(one, int | float) else as_text(describe(one)): one for one in listed}
+    named = {one if isinstance(one, Real) else as_text(describe(one)): one for one in listed}
     if len(named) < len(listed):
         raise InputError(f"Two values of grid[{axis!r}] look alike. Name them: {{name: value}}.")
     return named

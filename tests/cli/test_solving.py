@@ -198,3 +198,14 @@ def test_the_problem_to_name_again_can_be_pasted(efttsa):
     Path("my $own.py").write_text("from ray_efttsa.problems.linear import linear as problem")
     efttsa("run --engine sim --steps 5 --out run", "my $own.py")
     assert shlex.split(efttsa("resume run").err.rpartition("folder: ")[2]) == ["my $own.py"]
+
+
+def test_a_tilde_is_the_home_folder_in_every_path(efttsa, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    returns = np.random.default_rng(0).normal(0, 0.01, (60, 3))
+    np.savetxt("returns.csv", returns, delimiter=",", header="a,b,c", comments="")
+    job = "run portfolio --data=~/returns.csv --engine sim --out=~/run --resume"
+    assert efttsa(job, "--steps=10").code == efttsa(job).code == 0
+    assert ef.open_run("run").summary["steps"] == 10
+    assert efttsa("report run --figure=~/errors.svg").code == 0
+    assert Path("errors.svg").exists() and not Path("~").exists()

@@ -138,3 +138,9 @@ def test_tables_of_the_wrong_form_are_named_and_the_answer_is_kept(tmp_path, mad
     with pytest.raises(ef.InputError, match=r"tables? .*must"):
         solve(small_problem(tables=lambda x, y: made), out=tmp_path)
     assert ef.open_run(tmp_path).answer
+
+
+def test_every_metric_is_in_the_legend():
+    result = solve(small_problem(metrics=lambda x, y: {"_mine": 1.0, "in $": 2.0}))
+    legend = result.plot().axes[1].get_legend()
+    assert [text.get_text() for text in legend.texts] == ["_mine", r"in \$"]

@@ -115,3 +115,9 @@ def test_a_folder_that_cannot_be_written_is_named(tmp_path):
     run_folder(tmp_path, "blocked", 0).parent.touch()
     with pytest.raises(ef.FolderError, match=r"Writing to .*blocked"):
         sweep(linear(), {"blocked": {}}, seeds=2, out=tmp_path, **COMMON)
+
+
+def test_numpy_integers_are_numbers_in_the_table():
+    cases = {f"n = {count}": {"agents": count} for count in np.arange(2, 4)}
+    table = sweep(linear(), cases, grid={"local_steps": np.array([2, 10])}, seeds=1, **HERE).table
+    assert table[["agents", "local_steps"]].values.tolist() == [[2, 2], [2, 10], [3, 2], [3, 10]]
