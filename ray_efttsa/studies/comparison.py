@@ -171,9 +171,9 @@ def compare(
         notes.append("The step sizes were found in one simulated run, and held in all the others.")
     real = []
     for link in named:
-        for name, timing in (asynchronous, Async()), (barrier, Sync()):
+        for label_of, timing in (asynchronous, Async()), (barrier, Sync()):
             own = {"engine": replace(cluster, link=link), "timing": timing}
-            real.append(Trial(name(link), on_actors, settings | own, slowdown=induced or None))
+            real.append(Trial(label_of(link), on_actors, settings | own, slowdown=induced or None))
     kept = study_folder(out)
     with tempfile.TemporaryDirectory() as scratch:
         folder = kept or Path(scratch)  # the traces are read from run folders

@@ -169,7 +169,7 @@ def level(k, scale):
     "noise",
     [
         lambda scale: lambda k, scale=scale: scale,
-        lambda scale: lambda k, *, scale=np.float32(scale): float(scale),  # noqa: B008
+        lambda scale: lambda k, *, scale=scale: scale,
         lambda scale: eval("lambda k: SCALE", {"SCALE": scale}),
         lambda scale: partial(level, scale=scale),
     ],
