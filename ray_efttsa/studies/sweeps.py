@@ -150,6 +150,8 @@ def sweep(
         names = {axis: name for axis, (name, _) in zip(axes, cell, strict=True)}
         parts = [str(case), *(f"{axis}={name}" for axis, name in names.items())]
         label = ", ".join(filter(None, parts)) or "default"
+        if label in varied:
+            raise InputError(f"Two runs have the label {label!r}. Give each its own.")
         settings = {**common, **own, **dict(zip(axes, (one for _, one in cell), strict=True))}
         varied[label] = {name: own[name] for name in numbers} | names
         trials.append(Trial(label, settings.pop("problem", problem), settings))

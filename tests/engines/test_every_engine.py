@@ -1,6 +1,7 @@
 """One set of tests for the simulator and both Ray links."""
 
 import os
+import traceback
 
 import numpy as np
 import pytest
@@ -76,6 +77,16 @@ def test_an_exception_arrives_with_agent_step_and_traceback(any_engine):
         ef.solve(shards(look_up_the_row), schedule=SCHEDULE, local_steps=5, engine=any_engine)
     assert f'File "{__file__}"' in str(caught.value)
     assert 'in look_up_the_row\n    return -x if k < 17 else {}["no' in str(caught.value)
+
+
+def test_an_exception_in_the_coordinator_arrives_as_it_is_with_its_traceback(any_engine):
+    def look_up_the_weight(staleness):
+        return {}["no such weight"]
+
+    timing = ef.Async(rule=look_up_the_weight)
+    with pytest.raises(KeyError, match="no such weight") as caught:
+        ef.solve(shards(lambda x, rng: -x), schedule=SCHEDULE, timing=timing, engine=any_engine)
+    assert "in look_up_the_weight" in "".join(traceback.format_exception(caught.value))
 
 
 def test_a_nan_stops_the_run_and_reaches_no_result(any_engine):

@@ -77,6 +77,7 @@ def test_a_folder_of_other_runs_is_not_taken_for_done(tmp_path, problem, changes
         ({"grid": {"local_steps": []}}, "has 0"),
         ({"grid": {"local_steps": [1, 0]}}, "local_steps must be"),
         ({"grid": {"local_steps": [1, 1]}}, "look alike"),
+        ({"cases": {1: {}, "1": {"local_steps": 2}}}, "Two runs have the label '1'"),
         ({"cases": {"mine": ef.TopK(1)}}, "map labels to settings"),
         ({"seeds": 10**9}, "1 to 10,000 runs"),
         ({"seeds": [1, 1]}, "distinct"),
@@ -87,6 +88,12 @@ def test_a_folder_of_other_runs_is_not_taken_for_done(tmp_path, problem, changes
 def test_bad_input_is_named(arguments, cause):
     with pytest.raises(ef.InputError, match=cause):
         sweep(linear(), **HERE | arguments)
+
+
+def test_an_exception_in_a_ray_task_arrives_as_it_is():
+    problem = ef.Problem(lambda x, rng: rng.normal() - x, 0.0, metrics=lambda x, y: {}["no loss"])
+    with pytest.raises(KeyError, match="no loss"):
+        sweep(problem, seeds=2, steps=20, schedule=ef.Constant(0.1))
 
 
 def test_a_band_spans_the_seeds_where_all_of_them_ran():

@@ -27,7 +27,7 @@ def fetch(call: Any, member: int) -> Any:
     try:
         return ray.get(call)
     except RayTaskError as error:
-        error.cause.add_note(error.traceback_str)
+        error.cause.add_note(str(error))
         raise error.cause from None
     except RayError as error:
         raise ActorLost(member, explain(error)) from None
