@@ -155,6 +155,8 @@ def compare(
     chosen, named = seed_list(seeds), _links(links)
     for name in settings.keys() & set(_NOT_ALLOWED):
         raise InputError(f"compare takes no {name}: its runs must differ in their delays alone.")
+    if not isinstance(cluster, Ray):
+        raise InputError(f"cluster must be Ray(address), not {cluster!r}.")
     settings["steps"] = steps
     plan = plan_of(problem, settings)
     delays = None if delays is None else np.ravel(delays).tolist()

@@ -69,6 +69,8 @@ def run_trials(
     Simulated trials run side by side as Ray tasks, on the cluster that `parallel` describes, or
     here if it is False. Trials on real actors run one at a time, so that none slows another.
     """
+    if not isinstance(parallel, Ray | bool):
+        raise InputError(f"parallel must be True, False or Ray(address), not {parallel!r}.")
     outcomes = dict(_finished(trials))
     waiting = {index: trial for index, trial in enumerate(trials) if index not in outcomes}
     finishing = _run(waiting, parallel)

@@ -81,6 +81,7 @@ def test_a_folder_of_other_runs_is_not_taken_for_done(tmp_path, problem, changes
         ({"cases": {"mine": ef.TopK(1)}}, "map labels to settings"),
         ({"seeds": 10**9}, "1 to 10,000 runs"),
         ({"seeds": [1, 1]}, "distinct"),
+        ({"parallel": "auto"}, r"or Ray\(address\)"),
         ({"seed": 1}, "seeds="),
         ({"metric": "loss"}, "Choose from: .*distance/x"),
     ],
