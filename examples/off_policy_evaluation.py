@@ -22,7 +22,6 @@ problem = gradient_td.from_environment(
     target=lambda state: CAREFUL[state],
     behaviour=lambda state: 0.8 * CAREFUL[state] + 0.05,  # one action in five is random
     discount=0.8,
-    method="tdrc",
     batch=8,
 )
 result = ef.solve(problem, steps=6_000, agents=4)

@@ -13,7 +13,13 @@ from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.problem import Problem
 from ray_efttsa.problems.gradient_td.arrays import PROBABILITY_TOLERANCE, real_array
 from ray_efttsa.problems.gradient_td.episodes import Episodes
-from ray_efttsa.problems.gradient_td.rules import Rule, Sample, require_discount, uncovered
+from ray_efttsa.problems.gradient_td.rules import (
+    DEFAULT_METHOD,
+    Rule,
+    Sample,
+    require_discount,
+    uncovered,
+)
 
 OfObservation: TypeAlias = Callable[[Any], Any]
 
@@ -101,7 +107,7 @@ def from_environment(
     behaviour: OfObservation | None = None,
     *,
     discount: float,
-    method: str = "tdc",
+    method: str = DEFAULT_METHOD,
     batch: int = 1,
     regularization: float = 1.0,
     horizon: int = 10_000,

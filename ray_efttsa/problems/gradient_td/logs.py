@@ -10,7 +10,7 @@ from ray_efttsa.core.errors import InputError
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.problem import Problem
 from ray_efttsa.problems.gradient_td.arrays import feature_matrix, real_array
-from ray_efttsa.problems.gradient_td.rules import Rule, Sample, require_discount
+from ray_efttsa.problems.gradient_td.rules import DEFAULT_METHOD, Rule, Sample, require_discount
 from ray_efttsa.problems.gradient_td.sparse import SparseFeatures
 from ray_efttsa.problems.gradient_td.truth import MAX_FEATURES, BellmanError
 from ray_efttsa.problems.rows import even_slices, read_only, shard_sizes
@@ -90,7 +90,7 @@ def from_transitions(
     log: Transitions | Sequence[Transitions],
     *,
     discount: float,
-    method: str = "tdc",
+    method: str = DEFAULT_METHOD,
     batch: int = 32,
     regularization: float = 1.0,
     x0: Any = None,
@@ -133,7 +133,7 @@ def from_loader(
     *,
     sizes: Sequence[int],
     discount: float,
-    method: str = "tdc",
+    method: str = DEFAULT_METHOD,
     batch: int = 32,
     regularization: float = 1.0,
     name: str = "transitions",

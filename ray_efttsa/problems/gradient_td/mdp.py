@@ -10,7 +10,13 @@ from ray_efttsa.core.errors import InputError
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.problem import Problem
 from ray_efttsa.problems.gradient_td.arrays import probabilities, real_array, require_shape
-from ray_efttsa.problems.gradient_td.rules import Rule, Sample, require_discount, uncovered
+from ray_efttsa.problems.gradient_td.rules import (
+    DEFAULT_METHOD,
+    Rule,
+    Sample,
+    require_discount,
+    uncovered,
+)
 from ray_efttsa.problems.gradient_td.truth import MAX_FEATURES, BellmanError
 from ray_efttsa.problems.rows import read_only
 
@@ -46,6 +52,8 @@ class FiniteMDP:
         ends = np.asarray(terminal)
         if ends.size and (ends.dtype.kind not in "iu" or ends.min() < 0 or ends.max() >= states):
             raise InputError(f"terminal must list states from 0 to {states - 1}, not {terminal!r}.")
+        if len(np.unique(ends)) < ends.size:
+            raise InputError("terminal must list the states' indices, each once, and not a mask.")
         each = np.arange(states)
         self.terminal = np.isin(each, ends) | (
             (table[each, :, each] == 1) & (self.rewards[each, :, each] == 0)
@@ -117,7 +125,7 @@ def from_mdp(
     target: Any,
     behaviour: Any = None,
     *,
-    method: str = "tdc",
+    method: str = DEFAULT_METHOD,
     batch: int = 1,
     regularization: float = 1.0,
     x0: Any = None,

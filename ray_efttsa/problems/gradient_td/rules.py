@@ -12,6 +12,8 @@ from ray_efttsa.core.layout import Vector
 from ray_efttsa.problems.gradient_td.arrays import real_array
 
 METHODS = ("tdc", "gtd2", "tdrc", "td0")
+DEFAULT_METHOD = "tdrc"
+"""TDC and GTD2 settle at a rate of (1 − γ)² against its 1 − γ, and stall at γ = 0.99."""
 
 
 class Sample(NamedTuple):

@@ -95,6 +95,7 @@ def test_an_absorbing_state_that_pays_nothing_ends_the_episode():
         ([[0, 0.5, 0.5], [0, 1, 0], [0, 0, 1]], {"terminal": [2]}, "state 1 never ends"),
         ([[0, 1], [1, 0]], {"discount": 1}, "every episode of the target policy must end"),
         ([[0, 1], [1, 0]], {"terminal": [2]}, "terminal must list states from 0 to 1"),
+        (np.full((3, 3), 1 / 3), {"terminal": [0, 0, 1]}, "each once.*not a mask"),
         ([[0, 1], [1, 0]], {"terminal": [0, 1]}, "starts in a terminal state"),
         ([[0, 1], [1, 0]], {"start": [1, 1]}, "start must be probabilities"),
         ([[0, 1, 0], [1, 0, 0]], {}, r"transitions must have shape \(2, 1, 2\)"),

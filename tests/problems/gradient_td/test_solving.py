@@ -5,11 +5,14 @@ import pytest
 
 import ray_efttsa as ef
 from ray_efttsa.problems.gradient_td import (
+    FiniteMDP,
     Transitions,
     baird,
     boyan,
     from_environment,
     from_loader,
+    from_mdp,
+    from_transitions,
 )
 
 SETTINGS = {
@@ -39,6 +42,25 @@ def test_td0_diverges_on_baird_with_steps_that_suit_tdc():
     assert ef.solve(baird("tdc"), **settings).metrics["rmspbe"] < 0.2
     with pytest.raises(ef.DivergenceError):
         ef.solve(baird("td0"), **settings)
+
+
+def test_the_default_method_finds_the_values_under_a_long_horizon():
+    rng = np.random.default_rng(0)
+    transitions, rewards = rng.dirichlet(np.full(10, 0.1), (10, 3)), rng.random((10, 3))
+    target, behaviour = rng.dirichlet([2, 2, 2], 10), np.full((10, 3), 1 / 3)
+    chain = np.einsum("sa,sat->st", target, transitions)
+    values = np.linalg.solve(np.eye(10) - 0.99 * chain, (target * rewards).sum(1))
+    problem = from_mdp(FiniteMDP(transitions, rewards, 0.99), np.eye(10), target, behaviour)
+    assert ef.solve(problem, engine="sim").x == pytest.approx(values, rel=0.03)
+
+
+def test_tdc_finds_the_root_where_td_is_too_unstable_for_the_default():
+    log = Transitions([[1.0]], [0.1], [[2.0]])
+    with pytest.raises(ef.DivergenceError):
+        ef.solve(from_transitions(log, discount=0.9), engine="sim", agents=1)
+    problem = from_transitions(log, discount=0.9, method="tdc")
+    result = ef.solve(problem, steps=1_000, engine="sim", agents=1)
+    assert result.x == pytest.approx([0.1 / (1 - 2 * 0.9)], rel=0.01)
 
 
 def test_shards_loaded_by_their_agents_give_the_pooled_value(any_engine):
