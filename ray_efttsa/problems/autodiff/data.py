@@ -1,5 +1,6 @@
 """Where a loss gets its batches: rows in memory, a sampler, or shards that agents load."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -100,10 +101,19 @@ def _no_batch(rng: np.random.Generator) -> None:
 
 
 def _column(index: int, column: Any) -> Any:
-    if hasattr(column, "tocsr"):
-        return sparse_rows(column, column.dtype)
+    label = f"Array {index} of Rows"
+    array = sparse_rows(column, column.dtype) if hasattr(column, "tocsr") else _dense(label, column)
+    if len(missing := (array != array).nonzero()[0]):  # np.isnan takes no sparse matrix
+        raise InputError(f"{label} has a NaN in row {missing[0]}. Fill or drop missing values.")
+    return array
+
+
+def _dense(label: str, column: Any) -> Any:
     column = column.detach().cpu() if hasattr(column, "detach") else column
-    array = np.asarray(column, order="C")
-    if array.dtype.kind not in "fiub" or not array.ndim:
-        raise InputError(f"Array {index} of Rows must hold a row of numbers for each example.")
-    return read_only(array)
+    with contextlib.suppress(ValueError):  # parts of unequal shape, as in a torch Dataset
+        array = np.asarray(column, order="C")
+        if array.dtype.kind in "fiub" and array.ndim:
+            return read_only(array)
+    raise InputError(
+        f"{label} must hold a row of numbers for each example, as in Rows(features, labels)."
+    )

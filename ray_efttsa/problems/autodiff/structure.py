@@ -129,6 +129,13 @@ class Derivatives(Protocol):
         """Compositional: ∇F(y)."""
 
 
+def unused(label: str, name: str) -> InputError:
+    return InputError(
+        f"{label} does not depend on {name}. Compute it from the function's own arguments, "
+        f"not from {name}0, and without detach, item or NumPy."
+    )
+
+
 def require_scalar(label: str, loss: Any, native: Any) -> Any:
     if not isinstance(loss, native):
         raise InputError(

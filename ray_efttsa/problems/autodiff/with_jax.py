@@ -1,5 +1,6 @@
 """Derivatives by JAX, for pytrees, compiled once in each process."""
 
+import copyreg
 import uuid
 import weakref
 from collections.abc import Callable
@@ -9,12 +10,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.interpreters.partial_eval import dce_jaxpr
 from numpy.random import Generator
 
 from ray_efttsa.core.copying import Frozen, freeze
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.problems.autodiff import structure
-from ray_efttsa.problems.autodiff.structure import require_scalar
+from ray_efttsa.problems.autodiff.structure import require_scalar, unused
+
+# In JAX 0.10, custom_vjp.__new__ demands an argument that unpickling does not pass.
+copyreg.pickle(jax.custom_vjp, lambda rule: (object.__new__, (jax.custom_vjp,), vars(rule)))
 
 
 class Structure(structure.Structure):
@@ -111,7 +116,7 @@ def _revive(token: str, *recipe: Any) -> Derivatives:
 
 
 class _Functions:
-    """The derivatives as functions to trace."""
+    """The derivatives as functions to trace. The inner jits let the checks reuse that trace."""
 
     def __init__(
         self, inner: Callable[..., Any], outer: Callable[..., Any], x: Structure, y: Structure
@@ -119,35 +124,52 @@ class _Functions:
         self.inner, self.outer, self.x, self.y = inner, outer, x, y
 
     def curvature(self, x: jax.Array, y: jax.Array, v: jax.Array, batch: Any) -> Any:
+        @jax.jit
         def loss(x: jax.Array, y: jax.Array) -> jax.Array:
             value = self.inner(self.x.build(x), self.y.build(y), self.x.cast(batch))
             return _scalar("inner_loss", value)
 
+        _require_use("inner_loss", "y", loss, x=x, y=y)
+        _require_use("The gradient of inner_loss in y", "x", jax.grad(loss, 1), x=x, y=y)
         gradient, pull_back = jax.vjp(jax.grad(loss, 1), x, y)
         cross, hvp = pull_back(v)
         return gradient, hvp, cross
 
     def gradients(self, x: jax.Array, y: jax.Array, batch: Any) -> Any:
+        @jax.jit
         def loss(x: jax.Array, y: jax.Array) -> jax.Array:
             value = self.outer(self.x.build(x), self.y.build(y), self.x.cast(batch))
             return _scalar("outer_loss", value)
 
+        _require_use("outer_loss", "y", loss, x=x, y=y)
         return jax.grad(loss, (0, 1))(x, y)
 
     def pull_back(self, x: jax.Array, u: jax.Array, batch: Any) -> Any:
+        @jax.jit
         def inner(x: jax.Array) -> jax.Array:
             result = self.inner(self.x.build(x), self.x.cast(batch))
             parts = [jnp.ravel(part) for part in self.y.arrays(result, "inner's result")]
             return jnp.concatenate(parts, dtype=u.dtype)
 
+        _require_use("inner", "x", inner, x=x)
         value, pull_back = jax.vjp(inner, x)
         return value, *pull_back(u)
 
     def slope(self, y: jax.Array, batch: Any) -> Any:
+        @jax.jit
         def loss(y: jax.Array) -> jax.Array:
             return _scalar("outer", self.outer(self.y.build(y), self.y.cast(batch)))
 
+        _require_use("outer", "y", loss, y=y)
         return (jax.grad(loss)(y),)
+
+
+def _require_use(label: str, name: str, function: Callable[..., Any], **arguments: Any) -> None:
+    """JAX gives a zero gradient for an unused argument, and the run would rest at its start."""
+    traced = jax.make_jaxpr(function)(*arguments.values())
+    used = dict(zip(arguments, dce_jaxpr(traced.jaxpr, [True])[1], strict=True))
+    if not used[name]:
+        raise unused(label, name)
 
 
 def _scalar(label: str, loss: Any) -> jax.Array:

@@ -16,7 +16,7 @@ from torch.utils import _pytree as pytree
 from ray_efttsa.core.errors import InputError
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.problems.autodiff import structure
-from ray_efttsa.problems.autodiff.structure import require_scalar
+from ray_efttsa.problems.autodiff.structure import require_scalar, unused
 
 
 class _Workspace(NamedTuple):
@@ -191,10 +191,7 @@ def _join(parts: Sequence[Tensor | None], like: Structure) -> Vector:
 
 def _require_use(label: str, name: str, gradient: Sequence[Tensor | None]) -> None:
     if all(part is None for part in gradient):
-        raise InputError(
-            f"{label} does not depend on {name}. Compute it from the function's own arguments, "
-            f"not from {name}0, and without detach, item or NumPy."
-        )
+        raise unused(label, name)
 
 
 @contextlib.contextmanager

@@ -133,6 +133,13 @@ def test_jax_traces_once_for_all_copies_and_shards(capsys):
     assert capsys.readouterr().out.count("traced") == 2  # the inner loss and the outer
 
 
+def test_a_custom_derivative_of_jax_reaches_the_agents():
+    tripled = jax.custom_vjp(lambda x: x)
+    tripled.defvjp(lambda x: (x, None), lambda _, slope: (3 * slope,))
+    problem = autodiff.compositional(lambda x, _: tripled(x), lambda y, _: y, jnp.ones(1))
+    assert sample(problem)[0] == -3
+
+
 def test_another_process_computes_in_the_callers_precision(tmp_path):
     with jax.enable_x64(True):
         third = jnp.array(1 / 3)
@@ -171,6 +178,9 @@ ROWS = Rows(*table(8, 0))
     [
         (lambda: Rows(np.zeros(3), np.zeros(4)), r"got lengths \[3, 4\]"),
         (lambda: Rows(["a", "b"]), "Array 0 of Rows must hold"),
+        (lambda: Rows(table(8, 0)), "Array 0 of Rows must hold.*Rows.features, labels"),
+        (lambda: Rows([0, 1], [[0, 1], [2, np.nan]]), "Array 1 of Rows .* NaN.* in row 1"),
+        (lambda: Rows(sparse.csr_array([[0, 1], [0, 0], [np.nan, 0]])), "NaN.* in row 2"),
         (lambda: ROWS.split(9), "8 rows cannot fill 9 shards"),
         (lambda: logistic(torch, list(table(8, 0)), None), "inner_data must be Rows"),
         (lambda: logistic(torch, ROWS.split(2), ROWS.split(3)), "2 shards, but outer_data has 3"),
@@ -191,3 +201,26 @@ def test_a_loss_must_be_one_number(lib):
     problem = autodiff.bilevel(lambda x, y, _: x * y, print, lib.ones(2), lib.ones(2))
     with pytest.raises(InputError, match=r"inner_loss must return one number.*\(2,\)"):
         sample(problem)
+
+
+@both
+@pytest.mark.parametrize(
+    ("inner", "outer", "message"),
+    [
+        (lambda x, y, _: x * x, lambda x, y, _: y * y, "inner_loss does not depend on y"),
+        (lambda x, y, _: x * x + y * y, lambda x, y, _: y * y, "in y does not depend on x"),
+        (lambda x, y, _: x * y * y, lambda x, y, _: x * x, "outer_loss does not depend on y"),
+    ],
+)
+def test_losses_that_leave_out_an_argument_are_refused(lib, inner, outer, message):
+    with pytest.raises(InputError, match=message):
+        sample(autodiff.bilevel(inner, outer, lib.ones(1), lib.ones(1)))
+
+
+@both
+def test_composed_functions_that_leave_out_their_argument_are_refused(lib):
+    start = lib.ones(1)
+    with pytest.raises(InputError, match="inner does not depend on x"):
+        sample(autodiff.compositional(lambda x, _: 2 * start, lambda y, _: y * y, start))
+    with pytest.raises(InputError, match="outer does not depend on y"):
+        sample(autodiff.compositional(lambda x, _: 2 * x, lambda y, _: start * start, start))
