@@ -13,20 +13,20 @@ _RARE = 0.25  # a feature present in fewer rows is scaled as if it were in this 
 class Scaling:
     """Standardises features to float32, and appends a constant one for the intercept.
 
-    Sparse features are scaled but not centred, and so stay sparse. With `damp`, the leading
-    principal directions of dense features shrink to the variance of the next one. Those few
-    directions would otherwise dictate a step size too small for all the others.
+    Of sparse features, only those that are mostly filled are centred, so the matrix stays sparse.
+    With `damp`, the leading principal directions of dense features shrink to the variance of the
+    next one. Those few would otherwise dictate a step size too small for all the others.
     """
 
     def __init__(self, features: Matrix, *, damp: bool) -> None:
         self._directions = self._damping = np.zeros((0, features.shape[1]), np.float32)
         if is_sparse(features):
+            filled = np.flatnonzero(2 * (features != 0).sum(axis=0) > features.shape[0])
             self._centre = np.zeros(features.shape[1])
             self._unit = np.sqrt(features.astype(float).power(2).mean(axis=0))
+            self._centre[filled], self._unit[filled] = _moments(features[:, filled].toarray())
         else:
-            self._centre = features.mean(axis=0, dtype=float)
-            self._unit = features.std(axis=0, dtype=float, mean=self._centre[None])
-            self._unit[features.min(axis=0) == features.max(axis=0)] = 0
+            self._centre, self._unit = _moments(features)
         self._unit[self._unit == 0] = np.inf  # nothing can be learned about a constant feature
         if damp or is_sparse(features):
             present = features != 0 if is_sparse(features) else features != features.min(axis=0)
@@ -44,6 +44,8 @@ class Scaling:
         if is_sparse(features):
             from scipy import sparse
 
+            if self._centre.any():
+                features = features - sparse.kron(np.ones((rows, 1)), self._centre[None], "csr")
             parts = [features @ sparse.diags_array(1 / self._unit), np.ones((rows, 1))]
             return sparse.hstack([sparse.csr_array(part) for part in parts], "csr", np.float32)
         scaled = np.ones((rows, columns + 1), np.float32)
@@ -58,6 +60,13 @@ class Scaling:
         slopes = theta[:, :-1]
         slopes = (slopes - slopes @ self._damping.T @ self._directions) / self._unit
         return {"coefficients": slopes, "intercepts": theta[:, -1] - slopes @ self._centre}
+
+
+def _moments(features: Vector) -> tuple[Vector, Vector]:
+    """Each column's mean and standard deviation, which is exactly 0 for a constant."""
+    centre = features.mean(axis=0, dtype=float)
+    spread = features.std(axis=0, dtype=float, mean=centre[None])
+    return centre, np.where(features.min(axis=0) == features.max(axis=0), 0, spread)
 
 
 def _principal(features: Vector) -> tuple[Vector, Vector]:

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.linear_model import LogisticRegression
 
@@ -49,6 +50,18 @@ def test_the_table_holds_the_model_that_its_penalties_give(classes):
     found = table.filter(like="coefficient").to_numpy().T
     spread = train.std(axis=0)
     np.testing.assert_allclose(found[:, :-1] * spread, expected[:, :-1] * spread, atol=0.05)
+
+
+def test_well_filled_columns_far_from_zero_give_the_same_model_when_stored_sparse():
+    features, labels = load_wine(return_X_y=True)
+    features = np.column_stack([features[:, :4] + 1000, np.full(178, 0.1)])
+    features[::5, 3] = 0
+    dense, thin = (
+        solved(regularize(Dataset(one, np.arange(5), np.arange(178), labels.astype(str))), 300)[0]
+        for one in (features, sparse.csr_array(features))
+    )
+    np.testing.assert_allclose(thin["coefficients"], dense["coefficients"], rtol=0.01, atol=1e-4)
+    np.testing.assert_allclose(thin["intercepts"], dense["intercepts"], rtol=0.01)
 
 
 def test_shards_split_by_label_give_the_pooled_answer():
