@@ -18,6 +18,7 @@ from ray_efttsa.problems.data.numbers import MISSING, is_number, parse
 MAX_CATEGORIES = 100
 _ID_WORDS = {"id", "uuid", "guid"}
 _COUNTER_NAMES = {"#", "index", "idx", "row", "row number", "row no", "rownames", "no", "nr", "key"}
+_ANSWERS = {"yes", "no", "y", "n", "true", "false"}
 _LIKE_ID = re.compile(r"(id|number|nummer|\b(no|nr|num|code|key|serial|sku))$")
 _LEAVE_OUT = "Mend it, or leave the column out with --option ignore=COLUMN."
 
@@ -30,6 +31,10 @@ def named_like_note(name: str, sample: list[str], labelled: bool) -> bool:
     words = words_of(name)
     if name.lower() in ROLE_NAMES:
         return True
+    if 2 * sum(cell.lower() in _ANSWERS for cell in sample) > len(
+        sample
+    ):  # up_to_date, id_verified
+        return False
     if named_like_date(name):  # date_diff is a feature; 45322 is how a spreadsheet stores a date
         return len(words) == 1 or not all(re.fullmatch(r"-?\d{1,4}([.,]\d*)?", c) for c in sample)
     if not labelled and name.lower() in PERIOD_NAMES:

@@ -16,7 +16,10 @@ _DATE_WORDS = {"date", "dates", "datetime", "timestamp", "datum", "fecha"}
 PERIOD_NAMES = {"time", "day", "week", "month", "quarter", "year", "period"}
 _FORMATS_NOT_GUESSED = ("%b-%y", "%b %y", "%m.%Y", "%Y%m%d", "%YM%m")
 _ADVICE = "Write dates as 2024-01-31."
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_MONTH = (
+    r"(jan(uary?)?|feb(ruary?)?|mar(ch)?|apr(il)?|may|jun[ei]?|jul[yi]?|aug(ust)?|sep(t|tember)?"
+    r"|oct(ober)?|nov(ember)?|dec(ember)?)\.?"
+)
 _DATE = re.compile(
     r"([a-z]{3,9},? )?"  # a weekday
     r"(\d{4}([-/.])\d\d?\3\d\d?(?!\d)|\d\d?([-/.])\d\d?\4(\d{4}|\d\d)(?!\d)|\d{4}[-/](\d\d|q\d)$"

@@ -140,6 +140,23 @@ def test_ids_and_dates_are_told_from_features_by_name_or_by_value(read):
 @pytest.mark.parametrize(
     ("name", "values"),
     [
+        ("income", ["Decile 1", "Decile 2"]),
+        ("region", ["Market 10", "Market 11"]),
+        ("pack", ["10 markers 20", "12 markers 20"]),
+        ("up_to_date", ["no", "yes"]),
+        ("id_verified", ["False", "True"]),
+    ],
+)
+def test_categories_are_not_taken_for_dates_or_ids(read, name, values):
+    frame = pd.DataFrame({name: values * 2, "y": [0, 0, 1, 1]})
+    with pytest.warns(RunWarning, match="a total or a remark"):
+        data = read(frame.to_csv(index=False) + "Source: a survey,\n")
+    assert data.features[:, -1].tolist() == [0, 1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
         ("patient", np.arange(40) ** 2),
         ("userid", np.arange(40) * 7 % 41),
         ("Customer No.", np.arange(40) * 7 % 41),
@@ -181,6 +198,7 @@ def dated(*dates, name="when"):
         (["01/02/2024", "31/01/2024", "02/02/2024"], [1, 0, 2]),
         (["01/02/2024", "02/02/2024", "01/03/2024"], [0, 1, 2]),
         (["Feb-24", "Jan-24", "Dec-23"], [2, 1, 0]),
+        (["March 1, 2024", "February 2, 2024", "September 1, 2023"], [2, 1, 0]),
         (["Dec-99", "Jan-00", "Feb-00"], [0, 1, 2]),
         (["202402", "202401", "202312"], [2, 1, 0]),
         (["20240102", "20231231", "20240101"], [1, 2, 0]),
