@@ -10,6 +10,7 @@ from numpy.random import Generator
 from ray_efttsa.core.errors import InputError
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.problems.data.dataset import SPLIT_WORDS, DataFile, Dataset, listing
+from ray_efttsa.problems.data.numbers import is_number
 
 _SHARE = re.compile(r"0|0?\.\d+")
 _RANGES = re.compile(r"\d+(-\d+)?(, *\d+(-\d+)?)*")
@@ -29,7 +30,7 @@ class Split(NamedTuple):
 
 def without_marks(file: DataFile, *choices: str) -> DataFile:
     """`file`, with the columns that these choices of rows name kept out of the features."""
-    named = [text for text in choices if not (_SHARE.fullmatch(text) or _RANGES.fullmatch(text))]
+    named = [text for text in choices if not (is_number(text) or _RANGES.fullmatch(text))]
     columns = [file.ignore, *(text.partition(":")[0] for text in named)]
     return replace(file, ignore=",".join(filter(None, columns)))
 
@@ -50,7 +51,9 @@ def split_rows(
         if marks is None:
             shares[number] = float(text) if text else share
         elif (twice := marks & (role > 0)).any():
-            raise InputError(f"Row {data.rows[twice][0]} is chosen for both validation and test.")
+            raise InputError(
+                f"Row {data.rows[twice][0]} is chosen for both {' and '.join(choices)}."
+            )
         else:
             role[marks] = number
     shuffled = rng.permutation(len(classes))

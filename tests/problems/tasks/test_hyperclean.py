@@ -137,7 +137,7 @@ def test_each_way_to_name_rows(notes, options):
     [
         ({"trusted": "300"}, "a count or a row"),
         ({"trusted": "1-500"}, "rows 0 to 399"),
-        ({"trusted": "0-9", "test": "9-20"}, "Row 9 is chosen for both"),
+        ({"trusted": "0-9", "test": "9-20"}, "Row 9 is chosen for both trusted and test"),
         ({"trusted": "fold"}, "Row 0, column 'fold'"),
         ({"trusted": "fold:gold"}, "matches no row"),
         ({"trusted": "0.9", "test": "0.2"}, "No row is left"),
@@ -147,6 +147,13 @@ def test_each_way_to_name_rows(notes, options):
 def test_a_bad_choice_of_rows_is_named(options, message):
     with pytest.raises(InputError, match=message):
         hyperclean(blobs(fold=PARTS), **options)
+
+
+@pytest.mark.parametrize("share", ["15%", "1.0", "-0.2", "1e-1"])
+def test_a_miswritten_share_is_not_taken_for_a_column(tmp_path, share):
+    pd.DataFrame({"a": FEATURES[:, 0], "y": LABELS}).to_csv(tmp_path / "data.csv", index=False)
+    with pytest.raises(InputError, match=r"is not a share such as 0\.2"):
+        build("hyperclean", agents=4, data=tmp_path / "data.csv", options={"test": share})
 
 
 def test_measurements_are_not_taken_for_classes():
