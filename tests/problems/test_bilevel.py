@@ -1,7 +1,11 @@
 """On G = yᵀHy/2 − yᵀBx and F = ‖y − t‖²/2 + ‖x‖²/2, whose solution has a closed form."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
+from scipy.optimize import minimize_scalar
+from sklearn.linear_model import Ridge
 
 import ray_efttsa as ef
 from ray_efttsa.core.errors import InputError, RunWarning
@@ -114,3 +118,18 @@ def test_a_derivative_of_the_wrong_shape_is_named_and_not_broadcast():
 def test_bad_input_is_named(build, message):
     with pytest.raises(InputError, match=message):
         build()
+
+
+@pytest.mark.filterwarnings("ignore:overflow|invalid value")  # exp, at far-flung points
+def test_the_manuals_example_finds_the_best_ridge_penalty():
+    page = (Path(__file__).parents[2] / "docs" / "bilevel.md").read_text(encoding="utf-8")
+    code = page.split("```python")[1].split("```")[0]
+    exec(code.replace("agents=4", "agents=4, engine='sim'"), found := {})
+    features, targets = found["features"], found["targets"]
+
+    def validation_loss(x):
+        fit = Ridge(100 * np.exp(x), fit_intercept=False).fit(features[:100], targets[:100])
+        return np.mean((fit.predict(features[100:]) - targets[100:]) ** 2)
+
+    best = minimize_scalar(validation_loss, bounds=(-9, 4)).x
+    assert found["result"].x == pytest.approx(best, abs=0.1)
