@@ -12,7 +12,14 @@ import pandas as pd
 from ray_efttsa.core.errors import InputError, RunWarning
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.problems.data.dataset import ROLE_NAMES
-from ray_efttsa.problems.data.dates import PERIOD_NAMES, looks_like_date, named_like_date, words_of
+from ray_efttsa.problems.data.dates import (
+    PERIOD_NAMES,
+    counts_time,
+    is_day,
+    looks_like_date,
+    named_like_date,
+    words_of,
+)
 from ray_efttsa.problems.data.numbers import MISSING, is_number, parse
 
 MAX_CATEGORIES = 100
@@ -48,7 +55,7 @@ def named_like_note(name: str, sample: list[str], labelled: bool) -> bool:
 def holds_note(name: str, column: pd.Series, labelled: bool) -> bool:
     """Whether the values show dates, a running number, or text that makes no categories."""
     if is_numeric(column):
-        return _numbers_rows(name, column.to_numpy(float))
+        return _numbers_rows(name, column.to_numpy(float), labelled)
     cells = as_text(column)
     sample = [cell for cell in cells[:: max(1, len(cells) // 50)] if cell.lower() not in MISSING]
     if 2 * sum(map(looks_like_date, sample)) > len(sample):
@@ -64,12 +71,12 @@ def holds_note(name: str, column: pd.Series, labelled: bool) -> bool:
     return distinct == 1
 
 
-def _numbers_rows(name: str, values: Vector) -> bool:
+def _numbers_rows(name: str, values: Vector, labelled: bool) -> bool:
     """Whether these are dates or ids. In a file sorted by label, an id gives the label away."""
     if len(values) < 10 or not (np.isfinite(values) & (values == values.round())).all():
         return False
     rises = np.diff(values) * np.sign(values[-1] - values[0])
-    if (rises == 1).all() or all(map(_is_day, values)):
+    if (rises == 1).all() or all(map(is_day, values)) or (not labelled and counts_time(values)):
         return True
     in_order = len(values) >= 30 and (rises > 0).all()
     if in_order or (_LIKE_ID.search(" ".join(words_of(name))) and pd.Index(values).is_unique):
@@ -145,7 +152,3 @@ def _present_text(name: str, column: pd.Series) -> Vector:
         shown = f" ({cells[first]!r})" if cells[first] else ""
         raise InputError(f"Row {column.index[first]}, column {name!r} has a missing value{shown}.")
     return cells
-
-
-def _is_day(value: float) -> bool:
-    return looks_like_date(str(value).removesuffix(".0"))

@@ -59,6 +59,8 @@ class Dataset:
     """As text."""
     notes: dict[str, Vector] = field(default_factory=dict)
     """The columns that are neither features nor labels: ids, dates and marks."""
+    percentages: tuple[str, ...] = ()
+    """The columns written with a % sign, whose values are divided by 100 already."""
 
 
 def require_size(rows: int, columns: int) -> None:

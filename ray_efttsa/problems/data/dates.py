@@ -15,6 +15,8 @@ from ray_efttsa.problems.data.dataset import Dataset
 _DATE_WORDS = {"date", "dates", "datetime", "timestamp", "datum", "fecha"}
 PERIOD_NAMES = {"time", "day", "week", "month", "quarter", "year", "period"}
 _FORMATS_NOT_GUESSED = ("%b-%y", "%b %y", "%m.%Y", "%Y%m%d", "%YM%m")
+_SERIAL_DAYS = (7306, 73051)  # 1920 to 2100, as spreadsheets count
+_PERIOD_DAYS = (1, 7, 14, 30.5, 91, 182.5, 365)
 _ADVICE = "Write dates as 2024-01-31."
 _MONTH = (
     r"(jan(uary?)?|feb(ruary?)?|mar(ch)?|apr(il)?|may|jun[ei]?|jul[yi]?|aug(ust)?|sep(t|tember)?"
@@ -43,17 +45,43 @@ def looks_like_date(cell: str) -> bool:
     return _DATE.match(cell) is not None
 
 
-def time_order(data: Dataset) -> Vector:
-    """The rows' positions from first date to last; the file's order if it has no dates."""
+def is_day(value: float) -> bool:
+    """Such as 20240131."""
+    return looks_like_date(str(value).removesuffix(".0"))
+
+
+def within_serial_days(values: Vector) -> bool:
+    return bool(_SERIAL_DAYS[0] <= values.min() and values.max() <= _SERIAL_DAYS[1])
+
+
+def counts_time(values: Vector) -> bool:
+    """Whether these are days such as 20240131, years, or serial days a calendar period apart."""
+    if all(map(is_day, values)):
+        return True
+    if values.min() >= 1900 and values.max() <= 2100:
+        return bool((np.diff(np.sort(values)) == 1).all())
+    if len(values) < 5 or not within_serial_days(values):  # a few prices may fit by chance
+        return False
+    gaps = np.diff(np.sort(values)).round(4)
+    if (gaps == 0).any() or (gaps != gaps.round()).any():
+        return False
+    # Weekends and holidays move a date by up to three days.
+    return any(np.mean(np.abs(gaps - period) <= 3) >= 0.8 for period in _PERIOD_DAYS)
+
+
+def dated_note(data: Dataset) -> str | None:
+    """The first note whose name or spelling shows dates."""
     for name, values in data.notes.items():
-        cells = pd.Series(values).astype(str)
-        counts_periods = name.lower() in PERIOD_NAMES and cells.is_unique
-        if (
-            named_like_date(name)
-            or looks_like_date(cells.iloc[0].removesuffix(".0"))
-            or counts_periods
-        ):
-            return _order(name, cells, data.rows)
+        counts_periods = name.lower() in PERIOD_NAMES and pd.Series(values).is_unique
+        if named_like_date(name) or is_day(values[0]) or counts_periods:
+            return name
+    return None
+
+
+def time_order(data: Dataset, column: str | None = None) -> Vector:
+    """The rows' positions from first date to last; the file's order if it has no dates."""
+    if column := column or dated_note(data):
+        return _order(column, pd.Series(data.notes[column]).astype(str), data.rows)
     for name, values in data.notes.items():
         if name.lower() == "year" and not pd.Series(values).is_monotonic_increasing:
             raise InputError(
@@ -67,6 +95,8 @@ def _order(name: str, cells: pd.Series, rows: Vector) -> Vector:
     """01/02/2024 has two readings. Only the order matters, so they need only agree on that."""
     readings = _readings(cells)
     whole = {form: times for form, times in readings.items() if times.notna().all()}
+    if "number" in whole and counts_time(numbers := whole["number"].to_numpy(float)):
+        whole = {"%Y": pd.Series(numbers)}  # these sort as they are, like dates with a full year
     if not whole:
         first = min(readings.values(), key=lambda times: times.isna().sum()).isna().argmax()
         raise InputError(

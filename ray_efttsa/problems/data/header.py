@@ -3,6 +3,7 @@
 import csv
 import re
 from collections import Counter
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,6 +44,9 @@ def find_header(file: DataFile) -> Header:
         return Header(separator, [str(column + 1) for column in range(width)], number - 1, rows)
     if len(rows) == 1:
         raise InputError("It needs at least two rows.")
+    if _repeats(first) and _is_second_header(rows[1][1], [cells for _, cells in rows[3:23]]):
+        rows = _with_joined_header(rows)
+        number, first = rows[0]
     if _is_second_header(rows[1][1], [cells for _, cells in rows[2:22]]):
         raise InputError(
             f"Row {rows[1][0]} has no numbers, unlike those below. If it belongs to the header, "
@@ -51,10 +55,25 @@ def find_header(file: DataFile) -> Header:
     if all(len(cells) == len(first) + 1 and cells[-1] for _, cells in rows[1:]):
         first = ["", *first]  # R writes no header above its row names
     names = [" ".join(name.split()) for name in first] + [""] * (width - len(first))
-    for name, count in Counter(filter(None, names)).most_common(1):
-        if count > 1:
-            raise InputError(f"The header, row {number}, has {count} columns named {name!r}.")
+    for name, count in _repeats(names):
+        raise InputError(f"The header, row {number}, has {count} columns named {name!r}.")
     return Header(separator, names, number, rows[1:])
+
+
+def _repeats(names: list[str]) -> list[tuple[str, int]]:
+    """The commonest name and its count, if that is more than one."""
+    return [pair for pair in Counter(filter(None, names)).most_common(1) if pair[1] > 1]
+
+
+def _with_joined_header(rows: list[Row]) -> list[Row]:
+    """Close above AAPL is "Close AAPL". pandas gives the index's name a third row."""
+    (_, upper), (number, lower), *data = rows
+    names = [" ".join(pair).strip() for pair in zip_longest(upper, lower, fillvalue="")]
+    third = data[0][1]
+    if _filled(third) == 1 and not re.match(r"\W*\d", "".join(third)):
+        number, _ = data.pop(0)
+        names = [own or name for own, name in zip_longest(third, names, fillvalue="")]
+    return [(number, names), *data]
 
 
 def _split(lines: list[str]) -> tuple[str, list[Row]]:

@@ -36,10 +36,11 @@ def read_table(file: DataFile, labelled: bool) -> Dataset:
     named = list(filter(None, header.names))
     label = label_name(named, file.target, "column") if labelled else None
     candidates = chosen([name for name in named if name != label], file)
-    first_cells = zip_longest(*(cells for _, cells in header.sample[:100]), fillvalue="")
+    sample = zip_longest(*(cells for _, cells in header.sample[:100]), fillvalue="")
+    first_cells = dict(zip(header.names, sample, strict=False))
     named_notes = {
         name
-        for name, cells in zip(header.names, first_cells, strict=False)
+        for name, cells in first_cells.items()
         if columns.named_like_note(name, list(cells), labelled)
     }
     wanted = set(candidates) if file.features else set(candidates) - named_notes
@@ -62,13 +63,19 @@ def read_table(file: DataFile, labelled: bool) -> Dataset:
         elif name in wanted and (file.features or not columns.holds_note(name, column, labelled)):
             features |= columns.as_features(name, column, decimal, categories=labelled)
             require_size(len(frame), len(features))
-        elif not file.features or name in named_notes or name in ignored or _holds_dates(column):
+        elif (
+            not (file.features and labelled)  # without labels, any column may give the order
+            or name in named_notes
+            or name in ignored
+            or _holds_dates(column)
+        ):
             notes[name] = columns.as_text(column)
     matrix = np.empty((len(frame), len(features)))
     for place, values in enumerate(features.values()):
         matrix[:, place] = values
     names = np.array(list(features), object)
-    return Dataset(matrix, names, frame.index.to_numpy(), labels, notes)
+    percentages = tuple(name for name, cells in first_cells.items() if "%" in "".join(cells))
+    return Dataset(matrix, names, frame.index.to_numpy(), labels, notes, percentages)
 
 
 def _require_few_cells(path: Path, separator: str) -> None:

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from ray_efttsa.core.errors import InputError, require_integer, require_positive, unknown_choice
+from ray_efttsa.core.errors import require_integer, require_positive, unknown_choice
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.problem import Problem, Table
 from ray_efttsa.problems.compositional import CompositionalModel, compositional_problem
-from ray_efttsa.problems.data.dataset import DataFile, Dataset, is_sparse
+from ray_efttsa.problems.data.dataset import DataFile, Dataset
 from ray_efttsa.problems.tasks.shards import Shard, deal
 
 _KINDS = ("auto", "prices", "returns", "percent")
@@ -27,6 +27,7 @@ def portfolio(
     agents: int = 4,
     risk_aversion: float = 5.0,
     values: str = "auto",
+    dates: str = "",
     batch: int = 256,
     data_seed: int = 0,
 ) -> Problem:
@@ -36,19 +37,16 @@ def portfolio(
         data: a column per asset and a row per period; by default, generated daily returns.
         risk_aversion: λ.
         values: "prices", "returns" (0.01 for 1%), "percent" (1 for 1%), or "auto".
+        dates: the column that orders the rows, if it is not found, or "none" for the file's order.
         data_seed: for the shards.
     """
+    from ray_efttsa.problems.data.returns import read_returns
+
     rng = np.random.default_rng(require_integer("data_seed", data_seed, 0))
     aversion = require_positive("risk_aversion", risk_aversion)
     if values not in _KINDS:
         raise unknown_choice("kind of values", values, _KINDS)
-    data = data.read(labelled=False) if isinstance(data, DataFile) else data or _generated()
-    if is_sparse(data.features) or len(data.names) < 2 or len(data.rows) < 3:
-        raise InputError("A portfolio needs a full table of at least 2 assets and 3 periods.")
-    names = {str(name).lower() for name in data.names}
-    if "volume" in names or {"high", "close"} <= names:
-        raise InputError("These are one asset's quotes. A portfolio needs one column per asset.")
-    returns = _returns(data, values)
+    names, returns = read_returns(data or _generated(), values, dates)
     means, spreads = returns.mean(axis=0), returns.std(axis=0)
     unit = float(np.sqrt(np.mean(spreads**2))) or 1.0  # in this unit, y is about 1
     shards = deal(rng.permutation(len(returns)), agents, "periods")
@@ -61,7 +59,7 @@ def portfolio(
         return {"utility": utility, "mean_return": mean, "volatility": variance**0.5}
 
     def tables(x: Vector, y: Vector) -> dict[str, Table]:
-        table = {"asset": data.names, "weight": x, "mean_return": means, "volatility": spreads}
+        table = {"asset": names, "weight": x, "mean_return": means, "volatility": spreads}
         order = np.argsort(-x, kind="stable")
         return {"weights": {name: column[order] for name, column in table.items()}}
 
@@ -112,41 +110,6 @@ def onto_simplex(x: Vector) -> Vector:
     """The nearest point with no negative entry and a sum of 1."""
     shifts = (np.sort(x)[::-1].cumsum() - 1) / np.arange(1, len(x) + 1)
     return np.maximum(x - shifts.max(), 0)
-
-
-def _returns(data: Dataset, kind: str) -> Vector:
-    from ray_efttsa.problems.data.dates import time_order
-
-    order = time_order(data)
-    values = data.features[order].astype(float)
-    if kind == "auto":
-        kind = _recognised(values)
-    returns = values / 100 if kind == "percent" else values
-    impossible = returns <= 0 if kind == "prices" else returns < -1
-    if impossible.any():
-        row, column = np.argwhere(impossible)[0]
-        fault = "Prices must be positive" if kind == "prices" else "No return is below −100%"
-        raise InputError(
-            f"Row {data.rows[order[row]]}, column {str(data.names[column])!r} has "
-            f"{values[row, column]:g}. {fault}."
-        )
-    return values[1:] / values[:-1] - 1 if kind == "prices" else returns
-
-
-def _recognised(values: Vector) -> str:
-    """Returns are small and of both signs. Prices are positive, and stay near their last value."""
-    if np.mean(values < 0) > 0.05:
-        if np.median(values.std(axis=0)) < 0.25 and values.min() >= -1:
-            return "returns"
-        doubt = "are too large for returns such as 0.01, and may be percentages"
-    else:
-        wander = np.diff(values, axis=0).var(axis=0) <= values.var(axis=0)
-        if wander.mean() >= 0.5 or (len(values) < 30 and np.median(values) > 2):
-            return "prices"
-        doubt = "are positive like prices, but jump about like returns"
-    raise InputError(
-        f"The values {doubt}. Say which they are with --option values=prices, returns or percent."
-    )
 
 
 def _generated() -> Dataset:
