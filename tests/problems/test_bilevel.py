@@ -5,7 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy.optimize import minimize_scalar
+from sklearn.datasets import load_diabetes
 from sklearn.linear_model import Ridge
+from sklearn.preprocessing import scale
 
 import ray_efttsa as ef
 from ray_efttsa.core.errors import InputError, RunWarning
@@ -120,7 +122,7 @@ def test_bad_input_is_named(build, message):
         build()
 
 
-@pytest.mark.filterwarnings("ignore:overflow|invalid value")  # exp, at far-flung points
+@pytest.mark.filterwarnings("ignore:overflow|invalid value")  # exp, at far-flung probes
 def test_the_manuals_example_finds_the_best_ridge_penalty():
     page = (Path(__file__).parents[2] / "docs" / "bilevel.md").read_text(encoding="utf-8")
     code = page.split("```python")[1].split("```")[0]
@@ -133,3 +135,30 @@ def test_the_manuals_example_finds_the_best_ridge_penalty():
 
     best = minimize_scalar(validation_loss, bounds=(-9, 4)).x
     assert found["result"].x == pytest.approx(best, abs=0.1)
+
+
+@pytest.mark.filterwarnings("ignore:overflow|invalid value")
+@pytest.mark.parametrize("x0", [0.0, -5.0])
+def test_the_default_schedule_tunes_a_log_penalty_from_zero_weights(x0):
+    features, targets = map(scale, load_diabetes(return_X_y=True))
+
+    def batch_of(rows, size):
+        return lambda rng: rng.choice(rows, size)
+
+    def gradient(w, rows):
+        return (features[rows] @ w - targets[rows]) @ features[rows] / len(rows)
+
+    def validation_loss(x):
+        fit = Ridge(40 * np.exp(x), fit_intercept=False).fit(features[:40], targets[:40])
+        return np.mean((fit.predict(features[40:]) - targets[40:]) ** 2)
+
+    ridge = BilevelDerivatives(
+        inner_grad=lambda x, w, rows: gradient(w, rows) + np.exp(x) * w,
+        inner_hvp=lambda x, w, v, rows: gradient(v, rows) - gradient(0 * v, rows) + np.exp(x) * v,
+        inner_cross=lambda x, w, v, rows: np.exp(x) * w @ v,
+        outer_grad_y=lambda x, w, rows: gradient(w, rows),
+        sample_inner=batch_of(np.arange(40), 8),
+        sample_outer=batch_of(np.arange(40, 442), 64),
+    )
+    result = ef.solve(bilevel_problem(ridge, x0, np.zeros(10)), steps=4000, engine="sim")
+    assert result.x == pytest.approx(minimize_scalar(validation_loss, bounds=(-9, 3)).x, abs=0.1)

@@ -49,6 +49,7 @@ class Ceiling:
 
     delay: float
     steps: Pair = 0.0, 0.0
+    """α is zero while x waits for y."""
     radii: Pair = 0.0, 0.0
     caution: Pair = 1.0, 1.0
     rate: float = 0.0
@@ -111,6 +112,9 @@ class Ceiling:
         for block, step in enumerate(chosen):
             if step > math.sqrt(UNBOUNDED):  # the samples are zero here and all around
                 chosen[block], self.basis = self.steps[block] or _GUESS, "guess"
+        # An f that is zero for any x, as at the start of SOBA, shows its gain only once y has moved.
+        if not self.surveys and chosen[Y] and all(one["silent"] for one in found.values()):
+            chosen[X] = 0.0
         self._adopt(_pair(chosen))
 
     def _cap(self, block: int, size: float, travelled: Pair | None) -> float:
@@ -124,9 +128,11 @@ class Ceiling:
 
     def _adopt(self, steps: Pair) -> None:
         rises = np.divide(steps, self.steps, out=np.ones(2), where=np.greater(self.steps, 0))
-        self.confirmed = bool(self.surveys and np.abs(np.log(rises)).max() < math.log(_AGREEMENT))
-        # A lower ceiling explains the trouble that called for caution.
-        self.caution = _pair(np.minimum(self.caution / np.minimum(rises, 1), 1))
+        self.confirmed = bool(self.steps[X] and np.abs(np.log(rises)).max() < math.log(_AGREEMENT))
+        # A lower ceiling explains the trouble that called for caution. y is never held back more
+        # than x, since a y that lags only makes x swing again.
+        caution = np.minimum(self.caution / np.minimum(rises, 1), 1)
+        self.caution = _pair([caution[X], caution.max()])
         self.steps, self.surveys = steps, self.surveys + 1
 
     def lower(self, plan: "Plan", degree: float) -> None:

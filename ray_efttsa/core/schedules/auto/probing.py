@@ -20,15 +20,17 @@ def measure(oracle: Differences, request: State) -> State:
     found: State
     if request["jacobians"]:
         found = {"jacobians": jacobians(oracle, request["jacobians"])}
+        answers_x = found["jacobians"][:, oracle.spans[X], oracle.spans[X]].any()
     else:
         own = [_own_gain(oracle, block, request) for block in blocks]
         found = {"own": [*own, 0.0][:2], "loop": [0.0, 1.0]}
+        answers_x = own[X]
         if len(blocks) == 2 and own[Y]:
             found["loop"] = _loop_gain(oracle, RELAXATION / own[Y], request)
     found |= {"radii": oracle.radii, "sizes": np.maximum(oracle.sizes, oracle.stirred).tolist()}
     if not all(np.isfinite(values).all() for values in found.values()):
         raise UndefinedError
-    return found | {"calls": oracle.calls}
+    return found | {"calls": oracle.calls, "silent": not (oracle.sizes[X] or answers_x)}
 
 
 def _own_gain(oracle: Differences, block: int, request: State) -> float:

@@ -100,6 +100,9 @@ class AutoSteps(Schedule):
         urgent = alarm or ceiling.basis == "guess"
         if progress.step >= self._survey_at and (urgent or (doubted and pace.level > _SAFE_LEVEL)):
             advice |= Advice.SURVEY
+        if progress.step >= self._survey_at and ceiling.surveys and not ceiling.steps[X]:
+            self._set_out(progress.step, Pace.level)  # x has waited for y long enough
+            advice = Advice.SURVEY | Advice.RESTART_AVERAGE
         self._delay = delay_in_steps(self._plan, progress.staleness)
         self._prepare()
         return advice
@@ -118,7 +121,7 @@ class AutoSteps(Schedule):
             self._delay = ceiling.delay
             if before:  # longer steps make longer moves
                 self._refuge.usual *= max(ceiling.steps[X] / before, 1.0)
-        elif not before and progress.step:
+        elif not ceiling.surveys and progress.step:
             raise InputError(
                 "AutoSteps cannot measure the oracle, which is not finite around the start. Start "
                 "elsewhere, keep to its domain with a projection, or set the steps by hand."
@@ -139,15 +142,17 @@ class AutoSteps(Schedule):
     def back_off(self, progress: Progress) -> Vector | None:
         if self._back_offs >= _MOST_BACK_OFFS or not self._ceiling.surveys:
             return None
-        pace, step = self._pace, progress.step
-        self._pace = Pace(pace.shortest, step, step, pace.level, averaged_from=step)
+        self._set_out(progress.step, self._pace.level)
         self._back_offs += 1
         self._ceiling.lower(self._plan, 1.0)
+        self._prepare()
+        self.review_at = progress.step  # which brings a survey at once
+        return self._refuge.retreat()
+
+    def _set_out(self, step: float, level: float) -> None:
+        self._pace = Pace(self._pace.shortest, step, step, level, averaged_from=step)
         for course in self._courses:
             course.forget()
-        self._prepare()
-        self.review_at = step  # which brings a survey at once
-        return self._refuge.retreat()
 
     def describe(self) -> dict[str, Any]:
         return {
