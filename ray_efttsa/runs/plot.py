@@ -43,7 +43,7 @@ def _draw_curves(panel: Any, history: Mapping[str, Vector], group: str) -> None:
         if prefix == group and shown.any():
             faint = group == "distance" and label.startswith("last_")
             style = {"alpha": 0.4, "linewidth": 0.8, "zorder": 1} if faint else {}
-            (lines[label],) = panel.plot(steps[shown], values[shown], **style)
+            (lines[label],) = panel.plot(steps[shown], values[shown], label=label, **style)
             drawn.append(values[shown])
     panel.set(title=_TITLES[group], xlabel="step")
     if drawn:
