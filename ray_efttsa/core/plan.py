@@ -8,6 +8,7 @@ from ray_efttsa.core.errors import InputError, require_integer, require_positive
 from ray_efttsa.core.layout import Vector
 from ray_efttsa.core.problem import Problem
 from ray_efttsa.core.schedules.base import Schedule
+from ray_efttsa.core.sketch import Sketch
 from ray_efttsa.core.timing import Async, FixedDelay, Timing
 from ray_efttsa.core.uplink import Codec, CompressorChoice
 
@@ -46,6 +47,8 @@ class Plan:
         self.descends, self.loads_in_agent = problem.descends, problem.loads_in_agent
         self.project_x, self.project_y = problem.project_x, problem.project_y
         self.projects = self.project_x is not None or self.project_y is not None
+        x_star = problem.solution.get("x")
+        self.sketch_of_x_star = None if x_star is None else Sketch(self.layout.x.span)(x_star)
 
         self.steps, self.local_steps = int(settings.steps), int(settings.local_steps)
         self.agents = int(problem.shards or settings.agents or DEFAULT_AGENTS)

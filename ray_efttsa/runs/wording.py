@@ -15,6 +15,8 @@ def facts(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
     ]
     if interval := summary["interval"]:
         lines.append(("95% interval", f"±{interval['largest_half_width']:.2g} at the widest in x"))
+    elif summary["converged"]:
+        lines.append(("95% interval", "none: x has settled, but its error has no known bound"))
     lines += [(name, number(value)) for name, value in summary["metrics"].items()]
     if summary["schedule"]:
         lines.append(("schedule", number(summary["schedule"])))

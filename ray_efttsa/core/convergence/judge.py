@@ -62,7 +62,8 @@ class Judge:
         model, answer = self._model, self._model.progress().answer
         count = min(BATCHES_PER_DOUBLING, len(self.trail.means) * 3 // 4)
         if count < _LEAST_BATCHES:
-            return Verdict(False, "The run is too short to show convergence: raise steps.")
+            what = "stretch since the last back-off" if model.meters.back_offs else "run"
+            return Verdict(False, f"The {what} is too short to show convergence: raise steps.")
         motions = []
         for block, sketch in enumerate(self.trail.sketch(answer)):
             if sketch.size:
@@ -117,6 +118,14 @@ class Judge:
                 f"The average of {name} is {lag:.2g} away from where the iterates have settled: "
                 "raise steps, or use the default schedule, which leaves out the early iterates."
             )
+        # A drift too slow to be seen in the noise still shows against a known solution.
+        if name == "x" and (known := plan.sketch_of_x_star) is not None:
+            off, whole_way = np.linalg.norm([answer, self.trail.start[0]] - known, axis=1)
+            if off > max(_LAG_IN_JITTERS * seen.jitter, _NEGLIGIBLE_LAG * whole_way) + rounding:
+                return (
+                    f"x has all but stopped, {off:.2g} away from x_star: raise steps, unless the "
+                    "settings are biased or there is another root."
+                )
         return ""
 
     def _radius(self, answer: Vector, seen: motion.Motion) -> Vector | None:

@@ -136,3 +136,21 @@ def test_wrong_signs_under_the_default_schedule_give_no_answer(steps):
     problem = ef.Problem(lambda x, y, rng: (x - y, y - 1 + rng.normal()), 0.0, 0.0)
     with pytest.raises(ef.DivergenceError, match="Smaller steps did not help, so check the signs"):
         ef.solve(problem, steps=steps, engine="sim")
+
+
+@pytest.mark.parametrize("size", [2, 1000])
+@pytest.mark.parametrize(("pull", "converged"), [(1.0, True), (1e-6, False)])
+def test_a_drift_that_is_lost_in_the_noise_shows_against_a_known_solution(size, pull, converged):
+    pulls = np.resize([1.0, pull], size)
+
+    def oracle(x, rng):
+        return pulls * (1 - x) + 0.1 * rng.standard_normal(size)
+
+    result = solve(ef.Problem(oracle, np.zeros(size), x_star=np.ones(size)), ef.Polynomial(1))
+    assert result.converged == converged
+    assert ("away from x_star" in result.diagnosis) != converged
+
+
+def test_a_converged_run_without_an_interval_says_so():
+    result = solve(pair(), ef.Constant(0.1))
+    assert result.converged and result.interval is None and "no known bound" in str(result)
