@@ -38,10 +38,8 @@ def named_like_note(name: str, sample: list[str], labelled: bool) -> bool:
     words = words_of(name)
     if name.lower() in ROLE_NAMES:
         return True
-    if 2 * sum(cell.lower() in _ANSWERS for cell in sample) > len(
-        sample
-    ):  # up_to_date, id_verified
-        return False
+    if 2 * sum(cell.lower() in _ANSWERS for cell in sample) > len(sample):
+        return False  # up_to_date, id_verified
     if named_like_date(name):  # date_diff is a feature; 45322 is how a spreadsheet stores a date
         return len(words) == 1 or not all(re.fullmatch(r"-?\d{1,4}([.,]\d*)?", c) for c in sample)
     if not labelled and name.lower() in PERIOD_NAMES:

@@ -5,7 +5,7 @@ import pytest
 
 import ray_efttsa as ef
 from benchmarks.auto_steps import grid, held_out_cases, revision_cases, tuning_cases, untuned_cases
-from benchmarks.auto_steps.study import compare
+from benchmarks.auto_steps.study import UNITS, compare
 
 
 @pytest.mark.parametrize("setting", grid.SETTINGS)
@@ -50,3 +50,9 @@ def test_a_saddle_does_not_freeze_the_steps():
 @pytest.mark.parametrize("setting", ["top-10%", "τ=8"])
 def test_x_does_not_swing_around_a_y_that_is_left_too_slow(setting):
     assert compare(revision_cases.eigenvector(), grid.SETTINGS[setting], 4000, seeds=4).ratio < 4
+
+
+def test_a_cursory_survey_does_not_let_x_swing_around_a_sluggish_y():
+    case, units = revision_cases.wide_bilevel(), UNITS[1]
+    result = ef.solve(case.problem(units), steps=4000, seed=1, engine="sim")
+    assert case.error(result.x / units[2]) < 0.05**2

@@ -106,15 +106,16 @@ class Ceiling:
             steps, self.rate = stability.from_jacobians(samples, size, self.radii, caps, conditions)
         else:
             steps = stability.from_gains(pooled("own"), pooled("loop"), caps, conditions)
-            self.sluggish = pooled("loop")[1] > _SLUGGISH
+            # A cursory survey ends before y has followed, so it cannot disprove a lag.
+            self.sluggish |= pooled("loop")[1] > _SLUGGISH
         self.basis = "jacobian" if knows_jacobian(plan) else "gains"
         chosen = list(steps) if plan.layout.y.size else [steps[X], 0.0]
         for block, step in enumerate(chosen):
             if step > math.sqrt(UNBOUNDED):  # the samples are zero here and all around
                 chosen[block], self.basis = self.steps[block] or _GUESS, "guess"
-        # An f that is zero for any x, as at the start of SOBA, shows its gain only once y has moved.
+        # An f that is zero for any x, as at the start of SOBA, shows its scale once y has moved.
         if not self.surveys and chosen[Y] and all(one["silent"] for one in found.values()):
-            chosen[X] = 0.0
+            chosen[X], self.radii = 0.0, (0.0, self.radii[Y])
         self._adopt(_pair(chosen))
 
     def _cap(self, block: int, size: float, travelled: Pair | None) -> float:
