@@ -4,86 +4,80 @@ Whoever changes one after looking at these must move them out and write new ones
 """
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.stats import norm
+from scipy.special import expit, logit
 
-from benchmarks.auto_steps.case import Case, join, with_spectrum
-from benchmarks.auto_steps.tuning_cases import NO_Y
+from benchmarks.auto_steps.case import Case, dot, join
 
 
-def log_penalties():
-    """SOBA for a log-penalty on each of three weights, which shrinks it to a target."""
-    curvatures, fits = np.array([0.5, 1.0, 2.0]), np.array([2.0, -1.0, 3.0])
-    targets = np.array([0.5, -0.7, 2.5])
+def metropolis():
+    """x is the log-widths of three random-walk proposals, and y their rates of acceptance."""
+    spreads, wanted = np.array([0.2, 1.0, 4.0]), 0.44
 
     def field(x, y, e):
-        w, v, penalty = y[..., :3], y[..., 3:], np.exp(x)
-        curvature = curvatures * e[..., :3] ** 2
-        gradient = curvature * (w - fits) + penalty * w
-        outer = w - targets + 0.3 * e[..., 3:]
-        return -penalty * w * v, -join(gradient, (curvature + penalty) * v + outer)
+        proposal = e[..., :3] + np.exp(x) / spreads * e[..., 3:]
+        return y - wanted, np.exp(np.minimum(e[..., :3] ** 2 - proposal**2, 0) / 2) - y
 
-    return Case(field, 6, np.zeros(3), np.zeros(6), np.log(curvatures * (fits / targets - 1)))
+    x_star = np.log(2 * spreads / np.tan(wanted * np.pi / 2))
+    return Case(field, 6, np.zeros(3), np.zeros(3), x_star)
 
 
-def calibration():
-    """x is the log-scales that bring three log-normal means, which y tracks, to their targets."""
-    targets, spreads = np.array([0.5, 2.0, 4.0]), np.array([1.0, 0.5, 0.8])
+def power_control():
+    """Four transmitters each want twice the interference, which y tracks through fading."""
+    gains = np.random.default_rng(51).uniform(0.05, 0.15, (4, 4)) * (1 - np.eye(4))
 
     def field(x, y, e):
-        return targets - y, np.exp(x + spreads * e) - y
+        return 2 * y - x, (x * e**2) @ gains.T + 0.5 - y
 
-    return Case(field, 3, np.zeros(3), np.zeros(3), np.log(targets) - spreads**2 / 2)
-
-
-def cournot():
-    """Five firms choose quantities, and y is the price. The dearest is driven out."""
-    costs = np.array([1.0, 1.5, 2.0, 2.5, 6.0])
-    price = (10 + costs[:4].sum()) / 5
-
-    def field(x, y, e):
-        return y - x - costs + e[..., :5], 10 - x.sum(axis=-1, keepdims=True) - y + e[..., 5:]
-
-    return Case(field, 6, np.ones(5), np.zeros(1), (price - costs).clip(0), lambda x: x.clip(0))
+    x_star = np.linalg.solve(np.eye(4) - 2 * gains, np.ones(4))
+    return Case(field, 4, np.zeros(4), np.zeros(4), x_star, lambda x: x.clip(0, 20))
 
 
-def service_rates():
-    """x is the rates of three M/M/1 servers, paid for by the unit, and y their queues."""
-    arrivals, costs = np.array([1.0, 2.0, 0.5]), np.array([1.0, 0.5, 2.0])
+def importance_sampling():
+    """x is the mean of a tilted normal, and y the mean of the unnormalised weights."""
+    tilt = np.array([0.8, -0.5, 0.3])
 
     def field(x, y, e):
-        return y**2 / arrivals - costs, arrivals * (1 + 0.5 * e) * (1 + y) / x - y
+        weight = np.exp(dot(e, tilt))
+        return weight * e - x * y, weight - y
 
-    def stable(x):
-        return np.maximum(x, 1.2 * arrivals)
-
-    return Case(field, 3, 4 * arrivals, np.zeros(3), arrivals + np.sqrt(arrivals / costs), stable)
+    return Case(field, 3, np.zeros(3), np.ones(1), tilt)
 
 
-def expectiles():
-    """The pull toward each is up to 50 times as strong from below as from above."""
-    levels = np.array([0.6, 0.8, 0.9, 0.98])
-
-    def mean_pull(x, level):
-        above = norm.pdf(x) - x * norm.sf(x)
-        return level * above - (1 - level) * (above + x)
+def source_mixing():
+    """SOBA for the logits by which two sources of data are mixed, to fit a third."""
+    first, second, shares = np.array([3.0, -1.0]), np.array([0.0, 1.0]), np.array([0.85, 0.3])
 
     def field(x, y, e):
-        return np.where(e > x, levels, 1 - levels) * (e - x), y
+        w, v, share = y[..., :2], y[..., 2:], expit(x)
+        one, other = first + e[..., :2], second + e[..., 2:4]
+        trusted = shares * first + (1 - shares) * second + e[..., 4:]
+        f = share * (1 - share) * (one - other) * v
+        return f, join(share * one + (1 - share) * other - w, trusted - w - v)
 
-    x_star = np.array([brentq(mean_pull, 0, 5, (level,)) for level in levels])
-    return Case(field, 4, np.full(4, 5.0), NO_Y, x_star)
+    return Case(field, 6, np.zeros(2), np.zeros(4), logit(shares))
 
 
-def wide_saddle():
-    """Solves A·x = b for a skewed A, with y as the residual. f has no x in it."""
-    skew = np.random.default_rng(41).normal(size=(24, 24)) / 20
-    matrix, root = with_spectrum(np.linspace(0.4, 1.5, 24), 42) + skew - skew.T, np.sin(range(24))
+def gain_control():
+    """x scales four signals to unit power, and y tracks their own. The signals linger."""
+    spreads = np.array([0.5, 1.0, 1.5, 3.0])
 
     def field(x, y, e):
-        return (1 + 0.5 * e[..., :24]) * (y @ matrix), (root - x) @ matrix.T - y + e[..., 24:]
+        return 1 - x**2 * y, (spreads * e) ** 2 - y
 
-    return Case(field, 48, np.zeros(24), np.zeros(24), root)
+    return Case(field, 4, np.ones(4), np.ones(4), 1 / spreads, lambda x: x.clip(0), memory=0.7)
 
 
-CASES = [log_penalties, calibration, cournot, service_rates, expectiles, wide_saddle]
+def wide_mean_field():
+    """x is 40 spins' magnetisations on a ring, and y the fields that they feel."""
+    coupling = 0.3 * (np.roll(np.eye(40), 1, axis=0) + np.roll(np.eye(40), -1, axis=0))
+    root = 0.8 * np.cos(np.arange(40))
+    outside = np.arctanh(root) - root @ coupling
+
+    def field(x, y, e):
+        return np.tanh(y) - x + 0.3 * e[..., :40], x @ coupling + outside - y + e[..., 40:]
+
+    return Case(field, 80, np.zeros(40), np.zeros(40), root)
+
+
+CASES = [metropolis, power_control, importance_sampling]
+CASES += [source_mixing, gain_control, wide_mean_field]
