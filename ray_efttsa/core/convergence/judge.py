@@ -70,6 +70,12 @@ class Judge:
                 motions.append(self._motion(block, count))
                 if fault := self._fault(block, count, motions[-1], sketch, pushed[block]):
                     return Verdict(False, fault)
+        if self._is_stranded(*motions):
+            return Verdict(
+                False,
+                "After a blow-up, x has come to rest where f ignores y's noise, as on a plateau: "
+                "start x elsewhere, or set the steps by hand.",
+            )
         radius = self._radius(answer, motions[0])
         if self._tolerance is not None and (fault := _shortfall(radius, self._tolerance)):
             return Verdict(False, fault)
@@ -82,6 +88,11 @@ class Judge:
             return Verdict(True)
         x = answer[model.plan.layout.x.span]
         return Verdict(True, "", ((x - radius).astype(x.dtype), (x + radius).astype(x.dtype)))
+
+    def _is_stranded(self, x: motion.Motion, y: motion.Motion | None = None) -> bool:
+        """Far enough out, as with a log-penalty of −200, f vanishes without there being a root."""
+        thrown = self._model.meters.back_offs > 0 and self._model.plan.project_x is None
+        return thrown and x.noiseless and y is not None and not y.noiseless
 
     def _rounding(self, means: Vector) -> float:
         """Movement below this may be rounding, in the iterates or in the totals' differences."""

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ray_efttsa as ef
+from ray_efttsa.core.schedules.base import Advice
 from ray_efttsa.core.trace import Event
 from tests.core.by_hand import HandRun
 
@@ -154,3 +155,19 @@ def test_a_drift_that_is_lost_in_the_noise_shows_against_a_known_solution(size, 
 def test_a_converged_run_without_an_interval_says_so():
     result = solve(pair(), ef.Constant(0.1))
     assert result.converged and result.interval is None and "no known bound" in str(result)
+
+
+def test_an_x_that_was_thrown_onto_a_plateau_has_not_converged():
+    class Throwing(ef.Constant):
+        review_at = 10
+
+        def review(self, progress):
+            self.review_at = np.inf
+            return Advice.BACK_OFF
+
+        def back_off(self, progress):
+            return np.array([-200.0, 1.0])
+
+    problem = ef.Problem(lambda x, y, rng: (np.exp(x) * (y - x), 1 + rng.normal() - y), 0.0, 0.0)
+    result = solve(problem, Throwing(0.1))
+    assert not result.converged and "plateau" in result.diagnosis
