@@ -41,7 +41,7 @@ def test_the_table_holds_the_model_that_its_penalties_give(classes):
     data = Dataset(
         features, np.arange(6), np.arange(178), labels.astype(str), {"trusted": validation}
     )
-    table = solved(regularize(data, agents=2, test="0"), 2000)[2]
+    table = solved(regularize(data, agents=2, test="0"), 6000)[2]
     train = features[~validation]
     unit = np.append(train.std(axis=0), 1) * np.sqrt(table["penalty"].to_numpy())
     design = np.column_stack([train - train.mean(axis=0), np.ones(len(train))]) / unit
