@@ -29,8 +29,9 @@ class Jacobian:
         point, precision = site.point, float(np.finfo(site.point.dtype).eps)
         wide = site.rng.choice([-1.0, 1.0], point.size) * scales.radii
         narrow = np.clip(precision**0.5 * abs(point / wide), precision ** (1 / 3), 1)
-        rough, staleness = yield from self._compare(site, scales, wide, float(np.median(narrow)))
+        rough = yield from _is_rough(site, scales, wide, float(np.median(narrow)))
         nudges = (point + wide * (1 if rough else narrow)).astype(point.dtype) - point
+        staleness = yield from self._staleness(site, scales, nudges, rough)
         count = site.count(0.6, point.size + 2, 1, math.ceil(_MOST_SAMPLES / site.agents))
         (halves,) = yield from site.ask(probing.columns, nudges=nudges, count=count)
         halves = np.nan_to_num(np.array(halves) / nudges, posinf=0, neginf=0)
@@ -38,42 +39,56 @@ class Jacobian:
         errors = halves - (halves.mean(axis=1, keepdims=True) if count > 1 else mean)
         errors = np.concatenate(errors) * math.sqrt(2 / halves[..., 0, 0].size)
 
-        self.changing = not self.samples or staleness > 2 * _STALE
+        self.changing = staleness > 2 * _STALE
         kept = self.samples / (1 + (staleness / _STALE) ** 4)
         if site.config.lifted:
             inward = site.inward(np.vstack([0 * nudges, np.diag(nudges)]))
-            before, self.face = self.face, (inward[1:] - inward[0]).T / nudges
-            kept *= before is not None and np.allclose(before, self.face, atol=_STALE)
-        self.samples, self.point = kept + count, site.config.feasible(point)
+            self.face = (inward[1:] - inward[0]).T / nudges
+        self.samples, self.point = kept + count, point
         self.mean = mean + (self.mean - mean) * kept / self.samples if kept else mean
         return self.mean, errors * math.sqrt(count / self.samples), rough
 
-    def _compare(
-        self, site: Site, scales: Scales, wide: Vector, narrow: float
-    ) -> Asking[tuple[bool, float]]:
-        """Whether narrow nudges are a poor guide, and by what share J has changed.
+    def _staleness(self, site: Site, scales: Scales, nudge: Vector, rough: bool) -> Asking[float]:
+        """The largest share by which a block of J has changed, on the same noise.
 
-        They are where samples jump, where all is flat, and where noise cannot be replayed.
+        A block that is small beside the others still counts, since P may amplify it.
         """
-        feasible, variables = site.config.feasible, site.config.variables
-        point = feasible(site.point)
-        ends = [feasible((point + nudge).astype(point.dtype)) for nudge in (wide, -wide)]
-        nudges = np.array([*ends, self.point][: 2 + bool(self.samples)]) - point
-        shares = narrow / np.abs(nudges / wide).max(axis=1, keepdims=True).clip(narrow)
-        count = site.count(0.05, 8, 2, 16)
-        found, touched = yield from site.ask(
-            probing.changes, point=point, nudges=np.vstack([nudges, shares * nudges]), count=count
+        if self.point is None:
+            return math.inf
+        back, variables = self.point - site.point, site.config.variables
+        if rough:
+            return _STALE * math.sqrt(np.mean((back / scales.radii) ** 2))
+        parts = [nudge * variables.per_entry([one is v for one in variables]) for v in variables]
+        nudges = np.array([*parts, *(back + parts), back])
+        count = site.count(0.03, len(nudges) + 1, 1, 8)
+        found, _ = yield from site.ask(probing.changes, nudges=nudges, count=count)
+        changes = np.moveaxis(np.array(found) / scales.responses, 1, 0)
+        now, before = changes[: len(parts)], changes[len(parts) : -1] - changes[-1]
+        least = 0.01 * float(np.linalg.norm(now))  # above rounding
+        return max(
+            _mismatch(new[..., rows], old[..., rows], least)
+            for new, old in zip(now, before, strict=True)
+            for rows in variables.spans
         )
-        far, near = np.split(np.moveaxis(np.array(found) / scales.responses, 1, 0), 2)
-        near /= shares[..., None, None]
-        spans = [variable.span for variable in variables.unknowns]
-        flat = any(np.array(touched)[:, span].any() > near[..., span].any() for span in spans)
-        rough = flat or _mismatch(far[0] - far[1], near[0] - near[1]) > 0.5
-        if rough or not self.samples:
-            return rough, _STALE * math.sqrt(np.mean((nudges[-1] / wide) ** 2))
-        # Each variable has its say, unless its samples have changed by little more than rounding.
-        least = 0.01 * float(np.linalg.norm(far[2]))
-        return rough, max(_mismatch(far[2][..., one], near[2][..., one], least) for one in spans)
+
+
+def _is_rough(site: Site, scales: Scales, wide: Vector, narrow: float) -> Asking[bool]:
+    """Narrow nudges are a poor guide where samples jump or are flat, or noise is not replayed."""
+    feasible, variables = site.config.feasible, site.config.variables
+    point = feasible(site.point)
+    nudges = (
+        np.array([feasible((point + one).astype(point.dtype)) for one in (wide, -wide)]) - point
+    )
+    shares = narrow / np.abs(nudges / wide).max(axis=1, keepdims=True).clip(narrow)
+    count = site.count(0.04, 5, 2, 16)
+    found, touched = yield from site.ask(
+        probing.changes, point=point, nudges=np.vstack([nudges, shares * nudges]), count=count
+    )
+    far, near = np.split(np.moveaxis(np.array(found) / scales.responses, 1, 0), 2)
+    near /= shares[..., None, None]
+    spans = [variable.span for variable in variables.unknowns]
+    flat = any(np.array(touched)[:, span].any() > near[..., span].any() for span in spans)
+    return flat or _mismatch(far[0] - far[1], near[0] - near[1]) > 0.5
 
 
 def _mismatch(first: Vector, second: Vector, least: float = 0.0) -> float:

@@ -14,7 +14,8 @@ from ray_efttsa.core.variables import Vector
 
 _MOST_DAMPING = 100.0
 _CONTRACTION = 0.6  # of the 2 that a small step on the model itself gives
-_LENGTHS = math.inf, 100.0, 8.0  # of a full step of x, over the least
+_BRAKES = np.append(0, 5.0 ** np.arange(-5, 1))  # each cuts a full step of x to 1/b radii
+_BEND, _FIRST_BEND = 0.3, 0.05  # the share of a step by which the linear model may be wrong
 REACH = 3.0  # the trust region, in radii and recent moves
 
 
@@ -29,7 +30,8 @@ def damped(matrix: Vector, spans: list[slice], damping: float, brake: Vector) ->
     for span in reversed(spans):
         slower, identity = slice(span.start), np.eye(span.stop - span.start)
         blocks = [-rest[span, span], matrix[span, span]][: 1 + brake[span].any()]
-        shift = damping + 2 * max(np.linalg.eigvals(blocks).real.max(), 0)
+        least = damping * max(1e-4 * abs(rest[span, span]).max(), 1)  # not to be lost in rounding
+        shift = least + 2 * max(np.linalg.eigvals(blocks).real.max(), 0)
         result[span, span] += shift * identity
         following = np.linalg.solve(rest[span, span] + shift * identity, rest[span, slower])
         rest = rest[slower, slower] - rest[slower, span] @ following
@@ -47,7 +49,7 @@ class Newton:
     mean: Vector
     noise: Vector
     steps: Steps
-    changing: bool  # whether J has differed from one measurement to the next
+    first: bool  # the first P takes the longest steps, and the probes' budget makes it last
 
     def preconditioner(self) -> Asking[dict[str, Any]]:
         """P = (μ·D − J)⁻¹ for about the least damping μ that passes a trial."""
@@ -89,34 +91,34 @@ class Newton:
 
         Its Schur complement is a small difference of terms that change as the others move, so
         Newton's step may be wild. As in Levenberg and Marquardt's method, the remedy is damping
-        in proportion to the residual: here to f, wherever the faster variables are about to go.
-        Also returns the length in radii to which that cuts a step.
+        in proportion to the residual: the least under which J predicts what x's step does, from
+        where the faster variables are about to go. Also returns the step's length in radii.
         """
         variables, size = self.site.config.variables, len(self.matrix)
         if len(variables.unknowns) == 1:
             return np.zeros(size), math.inf
-        x, slow = variables.spans[0], np.arange(size) < variables[0].size
-        held = np.linalg.inv(damped(self.matrix, variables.spans, damping, 1e9 * slow))
-        drift, swing = self._excursions(held)
-        changes = yield from self._changes(np.array([drift + swing, drift - swing]))
-        sizes = abs(self.mean / self.scales.responses + np.vstack([changes, np.zeros(size)]))
-        push = slow * np.fmin(sizes.mean(axis=0), 1e4).clip(1 / 3)
-        # With little noise the radii are tiny, and x's recent way tells more of the oracle's scale.
-        least = max(float(np.median(self.site.travel[x] / self.scales.radii[x])) / 8, 1.0)
-        for length in np.multiply(least, _LENGTHS[-1:] if self.changing else _LENGTHS):
-            inverse = np.linalg.inv(damped(self.matrix, variables.spans, damping, push / length))
-            move = 2 * np.add(*self._excursions(inverse))
-            far, near = yield from self._changes(np.array([move, move / 4]))
-            if np.linalg.norm((inverse @ (far - 4 * near))[x]) <= np.linalg.norm(move[x]) / 4:
-                return push / length, length
-        return push / least, least
+        spans, slow = variables.spans, np.arange(size) < variables[0].size
+        residual = self.mean / self.scales.responses
+        ahead = np.linalg.solve(damped(self.matrix, spans, damping, 1e9 * slow), residual)
+        (change,) = yield from self._changes(ahead[None], 0.03)
+        residual = slow * np.nan_to_num(residual + change).clip(-1e4, 1e4)
+        push = slow * abs(residual).clip(1 / 3)
+        inverses = np.linalg.inv([damped(self.matrix, spans, damping, b * push) for b in _BRAKES])
+        moves = 2 * inverses @ residual
+        changes = yield from self._changes(np.vstack([ahead, ahead + moves, moves / 64]), 0.3)
+        far, near = np.split(changes[1:], 2)
+        bends = np.einsum("bij,bj->bi", inverses, far - changes[0] - 64 * near)
+        bend, length = np.linalg.norm(np.array([bends, moves])[..., slow], axis=2)
+        fits = bend <= (_FIRST_BEND if self.first else _BEND) * length
+        # A long step may fit by chance, so all shorter ones must fit too.
+        brake = _BRAKES[max(np.flatnonzero(~fits[:-1]) + 1, default=0)]
+        return brake * push, 1 / brake
 
-    def _changes(self, moves: Vector) -> Asking[Vector]:
-        """Of the mean sample, for each row."""
-        found, _ = yield from self.site.ask(
-            probing.changes, nudges=moves * self.scales.radii, count=1
-        )
-        return self.site.mean(found)[:, 0] / self.scales.responses
+    def _changes(self, moves: Vector, share: float) -> Asking[Vector]:
+        """Of the mean sample, for each row, at that share of the calls that are left."""
+        nudges, count = moves * self.scales.radii, self.site.count(share, len(moves) + 1, 1, 8)
+        found, _ = yield from self.site.ask(probing.changes, nudges=nudges, count=count)
+        return self.site.mean(found).mean(axis=1) / self.scales.responses
 
     def _excursions(self, inverse: Vector) -> tuple[Vector, Vector]:
         """The step that the mean sample asks for, and a draw of the iterates' jitter."""

@@ -60,7 +60,7 @@ def by_jacobian(
 ) -> Asking[dict[str, Any]]:
     """P = (μ·D − J)⁻¹. `mean` is the run's recent mean sample, if it has one."""
     config, rows, compresses = site.config, scales.responses, min(site.config.contractions) < 1
-    seen_before = jacobian.samples > 0
+    first = not jacobian.samples
     slopes, errors, rough = yield from jacobian.measure(site, scales)
     if not config.lifted and np.mean(~slopes.any(axis=1) & (scales.extent > 0)) > 0.05:
         return (yield from by_scales(site, scales))  # J has missed many of the rarer equations
@@ -87,9 +87,7 @@ def by_jacobian(
         slopes = slopes + scales.pull[:, None] * jacobian.face
     if mean is None:
         mean = site.mean(drawn).mean(axis=0) + scales.pull * site.inward(0 * drawn[0, :1])[0]
-    newton = Newton(
-        site, scales, slopes, errors, mean, noise, steps, seen_before and jacobian.changing
-    )
+    newton = Newton(site, scales, slopes, errors, mean, noise, steps, first)
     shared = yield from newton.preconditioner()
     shared |= {} if config.lifted else {"jacobian": jacobian.mean}
     if compresses:

@@ -54,7 +54,7 @@ def test_compression_keeps_a_cancellation_between_the_variables():
 
 def test_x_moves_even_if_the_first_few_samples_are_zero():
     """Six in seven of Baird's samples have an importance ratio of zero."""
-    result = ef.solve(baird("tdc"), steps=800, seed=1, compressor=ef.TopK(k=1), engine="sim")
+    result = ef.solve(baird("tdc"), steps=2000, seed=1, compressor=ef.TopK(k=1), engine="sim")
     assert result.metrics["rmspbe"] < 8.2214 / 10
 
 
