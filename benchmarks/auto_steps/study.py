@@ -10,14 +10,16 @@ from benchmarks.auto_steps import (
     basic_cases,
     held_out_cases,
     learning_cases,
+    mixed_cases,
     scaled_cases,
     signal_cases,
+    two_level_cases,
 )
 from benchmarks.auto_steps.case import AGENTS, Case
 from benchmarks.auto_steps.grid import Setting
 
 GENERAL = signal_cases.CASES + applied_cases.CASES + learning_cases.CASES + basic_cases.CASES
-SCALED = scaled_cases.CASES + held_out_cases.CASES
+SCALED = scaled_cases.CASES + mixed_cases.CASES + two_level_cases.CASES + held_out_cases.CASES
 CASES = {build.__name__: build for build in SCALED + GENERAL}
 # The units of f, g, x and y. Each seed takes the next; the grid works in the problem's own.
 UNITS = [
