@@ -10,7 +10,7 @@ from ray_efttsa.monitors import calibration
 from ray_efttsa.monitors.batch_means import PER_DOUBLING, BatchMeans, Mark, feasible_average
 
 _LEAST_BATCHES = 8
-_LEAST_FORGETTING = 7.0  # relaxation times within the average, for its spread to show its error
+_LEAST_FORGETTING = 4.0  # relaxation times within the average, for its spread to show its error
 _SHRUNK, _HALVINGS = 0.6, 5  # the last half's mean step, over its peak in the halvings before
 _REACH = 8.0  # times the distance from the answer to the last iterate
 
