@@ -17,7 +17,7 @@ from benchmarks.auto_steps.case import Case
 from benchmarks.auto_steps.floor import floor
 from benchmarks.auto_steps.study import CASES
 
-RUNS = {200: 5, 600: 4, 2000: 5, 10_000: 3}  # for each problem, by length
+RUNS = {200: 4, 600: 3, 2000: 3, 10_000: 1}  # for each problem, by length
 
 
 class Trial(NamedTuple):

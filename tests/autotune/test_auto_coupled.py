@@ -6,9 +6,10 @@ from scipy.optimize import minimize_scalar
 
 import ray_efttsa as ef
 from benchmarks import unequal_agents
-from benchmarks.auto_steps import grid, scaled_cases
+from benchmarks.auto_steps import grid, scaled_cases, two_level_cases
 from benchmarks.auto_steps.floor import floor
 from benchmarks.auto_steps.study import measure
+from ray_efttsa.autotune.newton import damped
 from ray_efttsa.problems import BilevelDerivatives, bilevel_problem
 from ray_efttsa.problems.gradient_td import baird
 
@@ -54,8 +55,42 @@ def test_compression_keeps_a_cancellation_between_the_variables():
 
 def test_x_moves_even_if_the_first_few_samples_are_zero():
     """Six in seven of Baird's samples have an importance ratio of zero."""
-    result = ef.solve(baird("tdc"), steps=2000, seed=1, compressor=ef.TopK(k=1), engine="sim")
-    assert result.metrics["rmspbe"] < 8.2214 / 10
+    result = ef.solve(baird("tdc"), steps=100, seed=1, compressor=ef.TopK(k=1), engine="sim")
+    assert result.metrics["rmspbe"] < 8.2
+
+
+@pytest.mark.slow
+def test_compressed_runs_on_rare_samples_shed_most_of_their_error():
+    settings = {"steps": 800, "compressor": ef.TopK(k=1), "engine": "sim"}
+    runs = [ef.solve(baird("tdc"), seed=seed, **settings) for seed in range(15)]
+    assert np.median([one.metrics["rmspbe"] for one in runs]) < 8.2214 / 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("build", "steps"), [(two_level_cases.raw_weighted, 2000), (two_level_cases.raw_robust, 6000)]
+)
+def test_damping_does_not_freeze_the_flat_directions_of_a_nonlinear_problem(build, steps):
+    case = build()
+    assert measure(case, grid.SETTINGS["plain"], steps, seeds=2).error < 10 * floor(case, steps)
+
+
+@pytest.mark.slow
+def test_a_coupling_that_has_faded_leaves_the_pooled_jacobian(tmp_path):
+    """f's slope in y is about 4 at the start, and zero at the root."""
+
+    class Reader(ef.Monitor):
+        def close(self, run):
+            np.save(tmp_path / "jacobian", run.shared["jacobian"])
+
+    problem = two_level_cases.stiff_instruments().problem()
+    ef.solve(problem, steps=2000, seed=3, monitors=[Reader()], engine="sim")
+    assert np.abs(np.load(tmp_path / "jacobian.npy")[:2, 2:]).max() < 0.1
+
+
+def test_damping_is_not_lost_beside_huge_slopes():
+    matrix = damped(-1e12 * np.ones((3, 3)), [slice(0, 1), slice(1, 3)], 1e-8, np.zeros(3))
+    assert np.isfinite(np.linalg.inv(matrix)).all()
 
 
 def test_a_large_blow_up_does_not_hide_a_smaller_one():
