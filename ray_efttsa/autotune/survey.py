@@ -89,7 +89,7 @@ def by_jacobian(
         mean = site.mean(drawn).mean(axis=0) + scales.pull * site.inward(0 * drawn[0, :1])[0]
     newton = Newton(site, scales, slopes, errors, mean, noise, steps, first)
     shared = yield from newton.preconditioner()
-    shared |= {} if config.lifted else {"jacobian": jacobian.mean}
+    shared["jacobian"] = slopes if config.lifted else jacobian.mean
     if compresses:
         # Control variates take what shards disagree on out of the messages.
         drawn = noise if config.sharded else np.concatenate(drawn)

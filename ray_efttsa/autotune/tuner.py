@@ -178,7 +178,7 @@ class Tuner(Monitor):
         failed = self._past.rollbacks > 2 and not run.conclusion.converged
         known = jacobian is not None and matrix.ndim == 2 and not self._jacobian.changing
         # Where x needs a trust region, an unstable mode may be only a stretch of concavity.
-        linear = known and run.shared.get("trust_radii") is None
+        linear = known and run.shared.get("trust_radii") is None and not run.config.lifted
         suspect = failed and linear and run.step >= run.config.steps
         if suspect and np.linalg.eigvals(matrix @ jacobian).real.max() > 1e-3:
             raise divergence_error("The oracle pushes the iterates away from its root", run)
