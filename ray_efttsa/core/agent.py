@@ -68,6 +68,7 @@ class Agent:
         config = host.config
         self.index, self.host, self.spans = index, host, config.variables.spans
         self.replicas, self._draw = replicas, replicas.live.draw
+        self._only_reads = config.from_builder and hasattr(replicas.live.oracle, "only_reads")
         self.streams = host.shared_streams or [stream(config.seed, index, use) for use in _USES]
         self.reset()
 
@@ -91,13 +92,13 @@ class Agent:
             point = host.config.variables.project(iterate.copy())
         if self.rules.direction:
             return self._shaped(iterate if host.config.lifted else point, point)
-        return self._sample(point if local else point.copy())
+        return self._sample(point if local or self._only_reads else point.copy())
 
     def _shaped(self, iterate: Vector, point: Vector) -> list[Vector]:
         if self.replicas.shadow:
             self._position = self.streams[0].bit_generator.state
             self._seed_globals()
-        sample = self.replicas.live.joined(self._sample(point.copy()))
+        sample = self.replicas.live.joined(self._sample(point if self._only_reads else point.copy()))
         step = LocalStep(self.round, self.time, iterate, point, self._resample, self.broadcasts)
         direction = through(self.rules.direction, sample, step)
         return [direction[span] for span in self.spans]

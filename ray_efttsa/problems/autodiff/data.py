@@ -41,7 +41,7 @@ class Rows:
         whole = self.batch is None or self.batch >= size
         rows = np.arange(size) if whole else rng.integers(size, size=self.batch)
         batch = tuple(
-            column[rows] if isinstance(column, np.ndarray) else column[rows].toarray()
+            column.take(rows, 0) if isinstance(column, np.ndarray) else column[rows].toarray()
             for column in self.columns
         )
         return batch if len(batch) > 1 else batch[0]

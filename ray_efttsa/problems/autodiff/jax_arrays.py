@@ -1,7 +1,7 @@
 """A variable's arrays inside a compiled form, and their way in and out."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import groupby, starmap
 from typing import Any
@@ -14,6 +14,7 @@ from ray_efttsa.core.variables import Vector
 from ray_efttsa.problems.autodiff.structure import no_device
 
 _LARGE = 16_384  # entries: such an array is worth a transfer of its own
+_ALIGNMENT = 64  # bytes
 
 
 class Device:
@@ -57,6 +58,43 @@ class Arrays(list[Any]):
 
 def joined(arrays: Sequence[Any], dtype: Any) -> jax.Array:
     return jnp.concatenate([jnp.ravel(one) for one in arrays], dtype=dtype)
+
+
+class Inbound:
+    """Takes z into a form on the CPU with one copy, given the spans of each variable's arrays.
+
+    Each argument of a compiled call takes time, so the small arrays go in as one. XLA would copy a
+    large one twice, to align it and to cut it out, so that goes in aligned and by itself.
+    """
+
+    def __init__(self, spans: Mapping[str, Sequence[slice]]) -> None:
+        self._runs: list[tuple[str, slice, bool]] = []
+        for name, own in spans.items():
+            for large, group in groupby(own, lambda span: span.stop - span.start >= _LARGE):
+                run = list(group)
+                merged = run if large else [slice(run[0].start, run[-1].stop)]
+                self._runs += [(name, span, large) for span in merged]
+
+    def packed(self, z: Mapping[str, Vector]) -> list[Vector]:
+        small = [z[name][span] for name, span, large in self._runs if not large]
+        alone = [_aligned(z[name][span]) for name, span, large in self._runs if large]
+        return [*alone, np.concatenate(small)] if small else alone
+
+    def unpacked(self, packed: Sequence[jax.Array]) -> dict[str, jax.Array]:
+        """The compiler cancels the joining against the cuts that follow it."""
+        parts: dict[str, list[jax.Array]] = {}
+        alone, end = iter(packed), 0
+        for name, span, large in self._runs:
+            start, end = end, end + (span.stop - span.start) * (not large)
+            parts.setdefault(name, []).append(next(alone) if large else packed[-1][start:end])
+        return {name: jnp.concatenate(own) for name, own in parts.items()}
+
+
+def _aligned(vector: Vector) -> Vector:
+    room = np.empty(vector.nbytes + _ALIGNMENT, np.uint8)
+    copy = np.ndarray(vector.shape, vector.dtype, room, -room.ctypes.data % _ALIGNMENT)
+    np.copyto(copy, vector)
+    return copy
 
 
 def parcels(arrays: Sequence[Any], dtype: Any) -> list[jax.Array]:

@@ -24,6 +24,8 @@ class FormOracle:
 
     markov = False
     """Its state is a tally and a place in an epoch, so samples do not depend on earlier ones."""
+    only_reads = True
+    """It neither changes nor keeps z, and so needs no copy of it."""
 
     def __init__(
         self, form: Any, derivatives: Derivatives, samplers: Sequence[Sampler], outer_scale: float

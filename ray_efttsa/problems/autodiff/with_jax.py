@@ -16,7 +16,7 @@ from numpy.random import Generator
 from ray_efttsa.core.errors import InputError
 from ray_efttsa.core.variables import Vector
 from ray_efttsa.problems.autodiff.forms import INNER, OUTER, Batches, Form
-from ray_efttsa.problems.autodiff.jax_arrays import Arrays, Device, joined, parcels
+from ray_efttsa.problems.autodiff.jax_arrays import Arrays, Device, Inbound, joined, parcels
 from ray_efttsa.problems.autodiff.jax_trees import Structure, is_float
 from ray_efttsa.problems.autodiff.sharing import OnePerProcess
 from ray_efttsa.problems.autodiff.structure import (
@@ -26,6 +26,8 @@ from ray_efttsa.problems.autodiff.structure import (
     require_scalar,
     unused,
 )
+
+_LIKE_Y = {"u", "v"}
 
 # In JAX 0.10, custom_vjp.__new__ demands an argument that unpickling does not pass.
 copyreg.pickle(jax.custom_vjp, lambda rule: (object.__new__, (jax.custom_vjp,), vars(rule)))
@@ -65,9 +67,9 @@ class Derivatives:
         seeds = rng.integers(2**32, size=2, dtype=np.uint32) if self._seeded else None
         run, arguments = self._program.value.run, (z, drawn, None if scale == 1 else scale, seeds)
         if jax.enable_x64.value == self._x64:
-            return run(form, arguments)
+            return run(form, *arguments)
         with jax.enable_x64(self._x64):
-            return run(form, arguments)
+            return run(form, *arguments)
 
 
 def _in_precision(x64: bool) -> Any:
@@ -90,14 +92,11 @@ class _Program:
     def __reduce__(self) -> tuple[Any, ...]:
         return _Program, (self.objectives, self.structures, self.placement)
 
-    def run(self, form: Form, arguments: Any) -> tuple[dict[str, Any], dict[str, float]]:
-        stays = isinstance(arguments[0]["x"], jax.Array)
+    def run(self, form: Form, z: Any, *arguments: Any) -> tuple[dict[str, Any], dict[str, float]]:
+        stays = not isinstance(z["x"], np.ndarray)
         if (form, stays) not in self._compiled:
-            device = Device(self.placement.device)
-            placed: Any = {"out_shardings": device.where} if self.placement.device else {}
-            trace = self._by_variable if stays else partial(self._end_to_end, device.is_cpu)
-            self._compiled[form, stays] = jax.jit(partial(trace, form), **placed)
-        results = self._compiled[form, stays](*arguments)
+            self._compiled[form, stays] = self._compile(form, z, stays)
+        results = self._compiled[form, stays](z, *arguments)
         if stays:
             return results[0], {label: float(loss) for label, loss in results[1].items()}
         parts = [np.asarray(part).ravel() for part in results]
@@ -105,6 +104,22 @@ class _Program:
         spans, labels = self._layouts[form]
         losses = dict(zip(labels, flat[len(flat) - len(labels) :].tolist(), strict=True))
         return {name: flat[span] for name, span in spans.items()}, losses
+
+    def _compile(self, form: Form, z: Any, stays: bool) -> Callable[..., Any]:
+        device = Device(self.placement.device)
+        placed: Any = {"out_shardings": device.where} if self.placement.device else {}
+        trace = partial(
+            self._by_variable if stays else partial(self._end_to_end, device.is_cpu), form
+        )
+        if stays or not device.is_cpu:
+            return jax.jit(trace, **placed)
+        inbound = Inbound({name: self._spans(name, part.size) for name, part in z.items()})
+        compiled = jax.jit(lambda packed, *rest: trace(inbound.unpacked(packed), *rest), **placed)
+        return lambda z, *rest: compiled(inbound.packed(z), *rest)
+
+    def _spans(self, name: str, size: int) -> list[slice]:
+        like = self.structures.get("y" if name in _LIKE_Y else name)
+        return like.unknowns.spans if like else [slice(0, size)]
 
     def _trace(self, form: Form, z: Any, batches: Any, scale: Any, seeds: Any) -> tuple[Any, Any]:
         tape = _Tape(self, z, scale, seeds)
@@ -135,7 +150,7 @@ class _Tape:
         self._z, self._scale, self._seeds = z, scale, seeds
         self._at = {name: one.unknowns.pieces(z[name]) for name, one in self._structures.items()}
         like_y = {
-            name: self._structures["y"].unknowns.pieces(z[name]) for name in z.keys() & {"u", "v"}
+            name: self._structures["y"].unknowns.pieces(z[name]) for name in z.keys() & _LIKE_Y
         }
         self.z = {name: Arrays(arrays) for name, arrays in (self._at | like_y).items()}
         self.losses: dict[str, Any] = {}
