@@ -98,7 +98,9 @@ class Agent:
         if self.replicas.shadow:
             self._position = self.streams[0].bit_generator.state
             self._seed_globals()
-        sample = self.replicas.live.joined(self._sample(point if self._only_reads else point.copy()))
+        sample = self.replicas.live.joined(
+            self._sample(point if self._only_reads else point.copy())
+        )
         step = LocalStep(self.round, self.time, iterate, point, self._resample, self.broadcasts)
         direction = through(self.rules.direction, sample, step)
         return [direction[span] for span in self.spans]

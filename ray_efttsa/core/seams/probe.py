@@ -47,6 +47,7 @@ class ProbedAgent:
         """Whether the last pair's two episodes took different courses."""
         self._global_streams, self._on_call = global_streams, on_call
         self._twins: list[Sampler] = []
+        self._refreshed = False
 
     @property
     def uses_global_generators(self) -> bool:
@@ -61,7 +62,7 @@ class ProbedAgent:
 
     def pair(self, point: Vector, other: Vector) -> tuple[Vector, Vector]:
         """The next sample at two points, with the same noise."""
-        self._prepared()
+        self._twins = self._twins or self._prepared().twins()
         (first, second), key, position = self._twins, self._key(), self.rng.bit_generator.state
         here = self.call(first, point, self.rng, key)
         self.rng.bit_generator.state = position
@@ -85,6 +86,16 @@ class ProbedAgent:
             stream.bit_generator.state = position
             return np.array([self.call(sampler, at, stream, key + i) for i in range(count)])
 
+        if self.config.from_builder and getattr(sampler.oracle, "rewinds", False):
+            oracle: Any = sampler.oracle
+            state = oracle.state_dict()
+
+            def rewound(at: Vector) -> Vector:
+                oracle.load_state_dict(state)
+                return replayed(sampler, at)
+
+            base = rewound(point)
+            return base, lambda at: rewound(at) - base
         # Equal samples would not show that it keeps no state: a chain may repeat by chance.
         before = freeze(self.replicas.copy().oracle, "The oracle")
         base = replayed(sampler, point)
@@ -118,9 +129,9 @@ class ProbedAgent:
         return int(self.rng.random() * 2**52)
 
     def _prepared(self) -> Replicas:
-        if not self._twins:
+        if not self._refreshed:
             self.replicas.refresh()
-            self._twins = self.replicas.twins()
+            self._refreshed = True
         return self.replicas
 
 

@@ -108,6 +108,11 @@ class Source:
         return self._sampler(shard, whole=True)
 
 
+def is_repeatable(sampler: Sampler) -> bool:
+    """Whether its batches follow from `rng` and a loader's place. A function may keep a state."""
+    return type(sampler) in (Rows, Loader) or sampler is _no_batch
+
+
 def _gives_batches(data: Any) -> bool:
     return callable(data) or is_torch_data(data)
 

@@ -10,7 +10,7 @@ from ray_efttsa.core.seams.device import Device
 from ray_efttsa.core.variables import Vector
 from ray_efttsa.problems.assembly import Shapes
 from ray_efttsa.problems.autodiff import forms
-from ray_efttsa.problems.autodiff.data import Sampler
+from ray_efttsa.problems.autodiff.data import Sampler, is_repeatable
 from ray_efttsa.problems.autodiff.loaders import Loader
 from ray_efttsa.problems.autodiff.structure import STATISTICS, Derivatives
 from ray_efttsa.problems.bilevel import BilevelModel, Neumann, NeumannSeries
@@ -34,6 +34,8 @@ class FormOracle:
         self._samplers = samplers
         self._loaders = [one for one in samplers if isinstance(one, Loader)]
         self._losses: dict[str, list[float]] = {}  # the sum and count since the last report
+        self.rewinds = all(map(is_repeatable, samplers))
+        """Whether `load_state_dict` takes it back as a fresh copy would, which costs a model."""
         self.runs_anywhere = derivatives.placement.device in (None, "cpu")
         """If not, the driver takes no trial sample: it may have no card, and should hold none."""
 
