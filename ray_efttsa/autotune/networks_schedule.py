@@ -126,8 +126,9 @@ class NormalisedSteps(Schedule):
             return own
         # A policy's radius is too small by chance, since one changed action changes all after it.
         fastest = self.scales[names.index(self.networks[-1])]
-        # Adam moves √period times as far on a sample that comes at one step in `period`.
-        return min(own, _OF_SLOW_NETWORK * max(own, fastest)) / math.sqrt(self._config.period)
+        # Adam's rate goes with the root of the samples per step (Malladi et al., NeurIPS 2022).
+        samples = min(1, self._config.cohort / self._config.period)
+        return min(own, _OF_SLOW_NETWORK * max(own, fastest)) * math.sqrt(samples)
 
     def describe(self) -> dict[str, Any]:
         peaks = zip(self._config.variables.names, self._peaks, strict=True)

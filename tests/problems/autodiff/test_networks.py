@@ -109,7 +109,7 @@ def test_frozen_statistics_stay_and_may_not_be_woken_in_the_loss():
 
 def test_the_builder_picks_the_form_says_which_and_takes_an_override():
     deep = reweighting(network())
-    assert (deep.form, deep.period, deep.name) == (FirstOrder(5), 5, "bilevel, first-order")
+    assert (deep.form, deep.period, deep.name) == (FirstOrder(10), 10, "bilevel, first-order")
     assert reweighting(network(), x0=torch.zeros(200)).form == FirstOrder(1, signs=True)
     assert reweighting(nn.Linear(4, 1)).form == reweighting(network(), form=Exact()).form == Exact()
     with pytest.raises(InputError, match="form must be Exact"):
