@@ -4,7 +4,14 @@ import argparse
 
 import torch
 
-from benchmarks.networks import cartpole, meta_weights, other_models, single_loss, two_levels
+from benchmarks.networks import (
+    cartpole,
+    held_out,
+    meta_weights,
+    other_models,
+    single_loss,
+    two_levels,
+)
 
 JOBS = {
     "meta-weights": meta_weights.defaults,
@@ -21,6 +28,9 @@ JOBS = {
     "recurrent": other_models.recurrent,
     "autoencoder": other_models.autoencoder,
     "fine-tuning": other_models.fine_tuning,
+    "vision": held_out.vision,
+    "long-tail": held_out.long_tail,
+    "adaptation": held_out.adaptation,
 }
 
 
