@@ -107,8 +107,8 @@ def _first_order(tape: Tape, z: Flat, batches: Batches, signs: bool = False) -> 
 def _chain_rule(tape: Tape, z: Flat, batches: Batches) -> Flat:
     """With the outer data in shards, u tracks the pooled ∇F."""
     slope = tape.outer_gradients(next(batches))[1]
-    value, vjp = tape.pull_back(next(batches), z.get("u", slope))
-    sample = {"x": -vjp, "y": value - z["y"]}
+    value, vjp = tape.pull_back(next(batches), -z.get("u", slope))  # y is the shorter to negate
+    sample = {"x": vjp, "y": value - z["y"]}
     return sample | {"u": slope - z["u"]} if "u" in z else sample
 
 

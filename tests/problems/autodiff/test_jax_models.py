@@ -141,3 +141,22 @@ def test_large_and_small_arrays_keep_their_order_in_a_sample():
     problem = autodiff.minimize(lambda x, _: sum((one**2).sum() / 2 for one in x), start)
     at = np.arange(problem.variables.size, dtype=np.float32)
     assert np.array_equal(sample(problem, at=at), -at)
+
+
+@pytest.mark.parametrize("sizes", [(3, 20_000, 5, 2, 17_000), (20_000,), (20_000, 20_001, 1)])
+def test_large_and_small_arrays_keep_their_places_on_the_way_in_and_out(sizes):
+    def inner(x, y, _):
+        return sum((place + 1) * ((one - x) ** 2).sum() for place, one in enumerate(y)) / 2
+
+    def outer(x, y, _):
+        return sum((one**2).sum() for one in y) / 2
+
+    start = [jnp.zeros(size) for size in sizes]
+    problem = autodiff.bilevel(inner, outer, jnp.zeros(()), start, form=autodiff.Exact())
+    z = np.random.default_rng(0).random(problem.variables.size, np.float32)
+    (x, y, v), scales = (
+        np.split(z, [1, 1 + sum(sizes)]),
+        np.repeat(np.arange(len(sizes)) + 1, sizes),
+    )
+    expected = np.r_[scales @ v, scales * (x - y), -scales * v - y]
+    np.testing.assert_allclose(sample(problem, at=z), expected, rtol=1e-3, atol=1e-6)

@@ -188,6 +188,41 @@ def test_rival_networks_share_one_rate_and_a_weight_for_each_row_gets_small_step
     assert 0.5 < peaks(problem)[0] * 20 / 0.04**0.5 < 1.7
 
 
+def test_a_slow_networks_rate_goes_with_the_root_of_its_samples_per_step():
+    def inner(weigher, model, batch):
+        return weigher(INPUTS).mean().exp() * error(model, batch)
+
+    def peaks(period, agents):
+        rows = Rows(INPUTS, TARGETS, batch=None)  # so that every agent finds the same radius
+        given = {"inner_data": rows, "outer_data": rows, "form": FirstOrder(period)}
+        problem = autodiff.bilevel(inner, inner_error, network(nn.Identity), network(), **given)
+        chosen = ef.solve(problem, steps=1, agents=agents, engine="sim").schedule
+        return np.array([chosen["peak/x"], chosen["peak/y"]])
+
+    def inner_error(weigher, model, batch):
+        return error(model, batch)
+
+    assert peaks(16, 1) / peaks(4, 1) == pytest.approx([0.5, 1], rel=1e-3)
+    assert peaks(16, 4) == pytest.approx(peaks(4, 1), rel=1e-3)
+    assert peaks(2, 4) == pytest.approx(peaks(2, 2), rel=1e-3)
+
+
+def test_the_rate_is_found_on_the_same_batches_however_they_are_drawn():
+    class InTurn:
+        drawn = 0
+
+        def __call__(self, rng):
+            self.drawn += 1
+            return [one.split(8)[(self.drawn - 1) % 25] for one in (INPUTS, TARGETS)]
+
+    def peak(data):
+        problem = autodiff.minimize(error, network(), data=data)
+        return ef.solve(problem, steps=1, **ONE).schedule["peak/x"]
+
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(INPUTS, TARGETS), 8)
+    assert peak(loader) == peak(InTurn())
+
+
 def test_autocast_multiplies_in_bfloat16_and_keeps_the_parameters_precision():
     def checked(model, batch):
         outputs = model(batch[0])
