@@ -52,10 +52,10 @@ class Stopwatch:
         return self.racing and self.reached < math.inf
 
 
-def reweighting(model, weigher):
+def reweighting(model, weigher, form=None):
     noisy, _, trusted = common.mislabelled()
     data = {"inner_data": autodiff.Rows(*noisy), "outer_data": autodiff.Rows(*trusted)}
-    return autodiff.bilevel(inner, outer, weigher, model, **data)
+    return autodiff.bilevel(inner, outer, weigher, model, form=form, **data)
 
 
 def ours(seed, steps=STEPS, racing=False, **settings):
@@ -68,14 +68,14 @@ def ours(seed, steps=STEPS, racing=False, **settings):
     return watch.reached, common.accuracy(result.y)
 
 
-def on_ray(seed):
+def on_ray(seed, form):
     """Seconds to the target with an agent on each core, and the seconds outside the run.
 
     Actors do not wait for a callback, so its snapshots are judged afterwards, by the run's clock.
     """
     seen, began = [], perf_counter()
     settings = {"agents": 2, "engine": "ray", "record_every": EVERY, "callback": seen.append}
-    result = common.solve(reweighting(*start(seed)), 400, seed, **settings)
+    result = common.solve(reweighting(*start(seed), form), 400, seed, **settings)
     outside = perf_counter() - began - result.seconds
     reached = (now.seconds for now in seen if common.accuracy(now.y) >= TARGET)
     return next(reached, math.inf), outside
@@ -152,11 +152,10 @@ def race():
         first()
         print(f"  start-up of {name}: {perf_counter() - began:.1f} s")
     show("defaults, one agent", [ours(seed, racing=True)[0] for seed in SEEDS])
-    seconds, outside = zip(*map(on_ray, SEEDS), strict=True)
-    show("defaults, two agents on Ray", seconds)
-    print(
-        f"  start-up on Ray: {outside[0]:.1f} s, and then {median(outside[1:]):.1f} s for each run"
-    )
+    for form in None, autodiff.FirstOrder(period=10):
+        seconds, outside = zip(*[on_ray(seed, form) for seed in SEEDS], strict=True)
+        show(f"{form or 'defaults'}, two agents on Ray", seconds)
+        print(f"  start-up and close: {outside[0]:.1f} s, and then {median(outside[1:]):.1f} s")
     # The best rates in `beside_betty`. Its own data parallelism needs CUDA, so threads stand in.
     entrants = [("darts", 1e-3, 5, 64), ("darts", 1e-3, 10, 64), ("sama", 3e-3, 5, 64)]
     for threads, more in (2, [("darts", 1e-3, 10, 128)]), (1, []):

@@ -31,7 +31,7 @@ class NormalisedSteps(Schedule):
 
     A network's peak is its ρ at the start. An untrained one has nothing to lose, and flattens as
     its weights grow, so it gets the geometric mean of ρ and a quarter of their size. That mean
-    is halved if a faster variable has to follow the network, or if another moves at every step.
+    is halved if a faster variable has to follow the network, or if there are several.
 
     The steps then stay large (k₀ = 1000), and weights k⁸ average the noise away, which does the
     work of a decay to zero without knowing the last step (Shamir and Zhang, ICML 2013; Defazio et
@@ -126,9 +126,7 @@ class NormalisedSteps(Schedule):
             return own
         # A policy's radius is too small by chance, since one changed action changes all after it.
         fastest = self.scales[names.index(self.networks[-1])]
-        # Adam's rate goes with the root of the samples per step (Malladi et al., NeurIPS 2022).
-        samples = min(1, self._config.cohort / self._config.period)
-        return min(own, _OF_SLOW_NETWORK * max(own, fastest)) * math.sqrt(samples)
+        return min(own, _OF_SLOW_NETWORK * max(own, fastest))
 
     def describe(self) -> dict[str, Any]:
         peaks = zip(self._config.variables.names, self._peaks, strict=True)
@@ -195,8 +193,7 @@ class RadiusTuning(Monitor):
                 if schedule.leads(variable):
                     reach = _OF_WEIGHTS * untrained_scale(variable, point)
                     followed = place == 0 and len(variables.unknowns) > 1
-                    jostled = len(schedule.networks) > 1 and run.config.period == 1
-                    calmer = 2 if followed or jostled else 1
+                    calmer = 2 if followed or len(schedule.networks) > 1 else 1
                     scale = max(scale, math.sqrt(scale * reach) / calmer)
             elif self._probed is not None:
                 covered = rms(point[variable.span] - self._probed[variable.span])

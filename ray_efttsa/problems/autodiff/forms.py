@@ -31,13 +31,13 @@ class FirstOrder:
 
     Args:
         period: f is worked out at one step in this many, and then counts as many times. It
-            costs about three more gradients, so by default a quarter of the time.
+            costs about three more gradients.
         signs: in f, put sign(v)·mean|v| for ∇_y F, where a third variable v tracks ∇_y F. Adam
             moves every weight about equally far, so this foresees its steps, as SAMA does (Choe
             et al., 2023). It suits an x whose entries get too few samples to average noise out.
     """
 
-    period: int = 10
+    period: int = 5
     signs: bool = False
 
     def __post_init__(self) -> None:

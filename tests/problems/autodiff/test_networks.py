@@ -109,7 +109,7 @@ def test_frozen_statistics_stay_and_may_not_be_woken_in_the_loss():
 
 def test_the_builder_picks_the_form_says_which_and_takes_an_override():
     deep = reweighting(network())
-    assert (deep.form, deep.period, deep.name) == (FirstOrder(10), 10, "bilevel, first-order")
+    assert (deep.form, deep.period, deep.name) == (FirstOrder(5), 5, "bilevel, first-order")
     assert reweighting(network(), x0=torch.zeros(200)).form == FirstOrder(1, signs=True)
     assert reweighting(nn.Linear(4, 1)).form == reweighting(network(), form=Exact()).form == Exact()
     with pytest.raises(InputError, match="form must be Exact"):
@@ -186,25 +186,6 @@ def test_rival_networks_share_one_rate_and_a_weight_for_each_row_gets_small_step
     )
     # exp changes by 80% within a radius of 0.6 to 1.6, and two batches touch 4% of the rows.
     assert 0.5 < peaks(problem)[0] * 20 / 0.04**0.5 < 1.7
-
-
-def test_a_slow_networks_rate_goes_with_the_root_of_its_samples_per_step():
-    def inner(weigher, model, batch):
-        return weigher(INPUTS).mean().exp() * error(model, batch)
-
-    def peaks(period, agents):
-        rows = Rows(INPUTS, TARGETS, batch=None)  # so that every agent finds the same radius
-        given = {"inner_data": rows, "outer_data": rows, "form": FirstOrder(period)}
-        problem = autodiff.bilevel(inner, inner_error, network(nn.Identity), network(), **given)
-        chosen = ef.solve(problem, steps=1, agents=agents, engine="sim").schedule
-        return np.array([chosen["peak/x"], chosen["peak/y"]])
-
-    def inner_error(weigher, model, batch):
-        return error(model, batch)
-
-    assert peaks(16, 1) / peaks(4, 1) == pytest.approx([0.5, 1], rel=1e-3)
-    assert peaks(16, 4) == pytest.approx(peaks(4, 1), rel=1e-3)
-    assert peaks(2, 4) == pytest.approx(peaks(2, 2), rel=1e-3)
 
 
 def test_the_rate_is_found_on_the_same_batches_however_they_are_drawn():
