@@ -152,10 +152,6 @@ def race():
         first()
         print(f"  start-up of {name}: {perf_counter() - began:.1f} s")
     show("defaults, one agent", [ours(seed, racing=True)[0] for seed in SEEDS])
-    for form in None, autodiff.FirstOrder(period=10):
-        seconds, outside = zip(*[on_ray(seed, form) for seed in SEEDS], strict=True)
-        show(f"{form or 'defaults'}, two agents on Ray", seconds)
-        print(f"  start-up and close: {outside[0]:.1f} s, and then {median(outside[1:]):.1f} s")
     # The best rates in `beside_betty`. Its own data parallelism needs CUDA, so threads stand in.
     entrants = [("darts", 1e-3, 5, 64), ("darts", 1e-3, 10, 64), ("sama", 3e-3, 5, 64)]
     for threads, more in (2, [("darts", 1e-3, 10, 128)]), (1, []):
@@ -163,6 +159,11 @@ def race():
         for kind, rate, period, batch in entrants + more:
             seconds = [betty(seed, kind, 3e-3, rate, 900, True, period, batch)[0] for seed in SEEDS]
             show(f"Betty {kind}, period {period}, batch {batch}, threads={threads}", seconds)
+    # Last, so that no process of Ray's is there while Betty runs.
+    for form in None, autodiff.FirstOrder(period=10):
+        seconds, outside = zip(*[on_ray(seed, form) for seed in SEEDS], strict=True)
+        show(f"{form or 'defaults'}, two agents on Ray", seconds)
+        print(f"  start-up and close: {outside[0]:.1f} s, and then {median(outside[1:]):.1f} s")
 
 
 def distributed():
