@@ -41,7 +41,7 @@ class Rows:
         whole = self.batch is None or self.batch >= size
         rows = np.arange(size) if whole else rng.integers(size, size=self.batch)
         batch = tuple(
-            column[rows] if isinstance(column, np.ndarray) else column[rows].toarray()
+            column.take(rows, 0) if isinstance(column, np.ndarray) else column[rows].toarray()
             for column in self.columns
         )
         return batch if len(batch) > 1 else batch[0]
@@ -106,6 +106,11 @@ class Source:
         if isinstance(shard, Rows) and len(shard) != (size := self.data.sizes[agent]):
             raise InputError(f"{label} has {len(shard)} rows, but sizes says {size}.")
         return self._sampler(shard, whole=True)
+
+
+def is_repeatable(sampler: Sampler) -> bool:
+    """Whether its batches follow from `rng` and a loader's place. A function may keep a state."""
+    return type(sampler) in (Rows, Loader) or sampler is _no_batch
 
 
 def _gives_batches(data: Any) -> bool:

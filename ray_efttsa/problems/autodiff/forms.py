@@ -30,7 +30,8 @@ class FirstOrder:
         f = −(∇_x F − ∇²_xy G·∇_y F)      g = −∇_y G
 
     Args:
-        period: f is worked out at one step in this many, and then counts as many times.
+        period: f is worked out at one step in this many, and then counts as many times. It
+            costs about three more gradients.
         signs: in f, put sign(v)·mean|v| for ∇_y F, where a third variable v tracks ∇_y F. Adam
             moves every weight about equally far, so this foresees its steps, as SAMA does (Choe
             et al., 2023). It suits an x whose entries get too few samples to average noise out.
@@ -106,8 +107,8 @@ def _first_order(tape: Tape, z: Flat, batches: Batches, signs: bool = False) -> 
 def _chain_rule(tape: Tape, z: Flat, batches: Batches) -> Flat:
     """With the outer data in shards, u tracks the pooled ∇F."""
     slope = tape.outer_gradients(next(batches))[1]
-    value, vjp = tape.pull_back(next(batches), z.get("u", slope))
-    sample = {"x": -vjp, "y": value - z["y"]}
+    value, vjp = tape.pull_back(next(batches), -z.get("u", slope))  # y is the shorter to negate
+    sample = {"x": vjp, "y": value - z["y"]}
     return sample | {"u": slope - z["u"]} if "u" in z else sample
 
 
