@@ -50,6 +50,7 @@ class Newton:
     noise: Vector
     steps: Steps
     first: bool  # the first P takes the longest steps, and the probes' budget makes it last
+    changing: bool  # whether J has differed from one measurement to the next
 
     def preconditioner(self) -> Asking[dict[str, Any]]:
         """P = (μ·D − J)⁻¹ for about the least damping μ that passes a trial."""
@@ -77,7 +78,8 @@ class Newton:
             damping = math.sqrt(low * high)
         best = damped(self.matrix, spans, high, brake) if best is None else best
         x = spans[0]
-        if len(spans) > 1:  # shorter steps alone would not stop a swing around the faster variables
+        # Under a stale J, shorter steps alone would not stop a swing around the faster variables.
+        if len(spans) > 1 and self.changing:
             best[x, x] += (self.steps.caution - 1) * np.linalg.inv(np.linalg.inv(best)[x, x])
         return {
             "preconditioner": radii[:, None] * np.linalg.inv(best) / rows,

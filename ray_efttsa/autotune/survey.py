@@ -87,7 +87,7 @@ def by_jacobian(
         slopes = slopes + scales.pull[:, None] * jacobian.face
     if mean is None:
         mean = site.mean(drawn).mean(axis=0) + scales.pull * site.inward(0 * drawn[0, :1])[0]
-    newton = Newton(site, scales, slopes, errors, mean, noise, steps, first)
+    newton = Newton(site, scales, slopes, errors, mean, noise, steps, first, jacobian.changing)
     shared = yield from newton.preconditioner()
     shared["jacobian"] = slopes if config.lifted else jacobian.mean
     if compresses:
