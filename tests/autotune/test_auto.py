@@ -41,6 +41,7 @@ def test_the_units_of_a_variable_do_not_matter(units, size):
     assert distance(scaled.x / units[2]) == pytest.approx(distance(plain.x), rel=0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("coupling", [0, 0.3])
 def test_the_units_of_each_entry_and_equation_do_not_matter(coupling, size):
     def error(equations, entries):
@@ -63,6 +64,7 @@ def test_the_error_nears_the_floor_and_the_description_is_true():
     assert (chosen["basis"], chosen["back_offs"], chosen["delay"]) == ("scales", 0, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "share"), [(1, 0.25), (50, 0.25), (150, 0.5), (250, 0.5)])
 def test_probes_keep_to_their_share_even_if_x_never_settles(size, share):
     def oracle(x, y, rng):
@@ -154,6 +156,7 @@ def test_the_steps_hold_while_x_travels(size):
     assert distance(solve(ef.Problem(oracle, np.full(2 * size, -9.0)), steps=8000).x) < 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -210,6 +213,7 @@ def test_a_problem_without_a_stable_root_is_not_called_solved(size):
         assert not solve(ef.Problem(lambda x, rng: x**3 + 1, np.ones(2 * size))).converged
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [10, 300, 610, 700])
 def test_a_resumed_run_has_the_same_bits(stop, size, tmp_path):
     problem = stiffening(size, 300)
@@ -221,6 +225,7 @@ def test_a_resumed_run_has_the_same_bits(stop, size, tmp_path):
     assert resumed.schedule == whole.schedule
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [590, 700])  # a run that ends amid one backs off sooner
 def test_a_run_extended_across_a_blow_up_has_the_same_bits(first, size, tmp_path):
     problem = stiffening(size, 300)

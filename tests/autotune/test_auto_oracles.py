@@ -59,6 +59,7 @@ def unreplayable(rng, size):
     return _OUTSIDE.standard_normal(size)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ray_efttsa.RunWarning")
 @pytest.mark.parametrize(
     "noise",
@@ -141,6 +142,7 @@ def test_a_probe_may_leave_the_oracles_domain(size):
     assert distance(solve(oracle, np.resize([1e-4, 2], 2 * size)).x) < 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("root", [0.03, 30.0, 30_000.0])
 def test_a_start_where_all_is_flat(root, size):
     def oracle(x, rng):

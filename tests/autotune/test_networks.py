@@ -26,6 +26,7 @@ def error(result):
     return np.linalg.norm(np.r_[result.x, result.y] - ROOT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

@@ -30,6 +30,7 @@ def test_only_agents_that_are_drawn_are_loaded(loaded):
     assert result.staleness.tolist() == [200]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("timing", [ef.Sync(), ef.Async(), ef.FixedDelay(3, "arrivals")])
 def test_the_answer_is_the_whole_weighted_mean_whatever_the_speeds(timing):
     weights = np.arange(1.0, 21.0)
@@ -104,6 +105,7 @@ def test_a_wrong_sign_is_a_blow_up_among_drawn_agents_too():
         solve(problem, participation=10, steps=3000, schedule=None)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ray_efttsa.RunWarning")
 @pytest.mark.parametrize(("agents", "arrives"), [(5000, False), (100, True)])
 def test_buffers_that_are_hardly_ever_emptied_rule_out_convergence(agents, arrives):

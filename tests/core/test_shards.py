@@ -21,6 +21,7 @@ def solve(problem, step=0.05, **settings):
     return ef.solve(problem, averaging=False, **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

@@ -28,6 +28,7 @@ def only_cause(result):
     return recovery["cause"]
 
 
+@pytest.mark.slow
 def test_a_killed_agent_is_replaced_on_its_shard(link, tmp_path):
     with pytest.warns(ef.RunWarning, match="went back to step"):
         result = solve(once(tmp_path / "mark", die), engine=ef.Ray(link=link))

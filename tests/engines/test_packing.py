@@ -18,6 +18,7 @@ def bits(result):
     return result.x.tobytes(), result.y.tobytes(), result.last_x.tobytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("link", ["tcp", pytest.param("calls", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("participation", [None, pytest.param(4, marks=pytest.mark.slow)])
 def test_a_lost_actor_is_replaced_with_all_its_agents(link, participation, tmp_path):

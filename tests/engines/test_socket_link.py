@@ -34,6 +34,7 @@ def bits(result):
     return [one.tobytes() for one in (result.x, result.y, result.last_x)], result.traffic
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nodes", ["a", "aaaaaaa", "b", "abbcb"])
 @pytest.mark.parametrize(
     "settings",

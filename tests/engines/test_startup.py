@@ -46,6 +46,7 @@ def run_program(environment, program=PROGRAM):
     return done.stdout, done.stderr
 
 
+@pytest.mark.slow
 def test_it_starts_without_linuxs_functions_and_leaves_the_global_generators_alone(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(NO_LINUX)
     path = os.pathsep.join([str(tmp_path), str(ROOT)])
@@ -72,6 +73,7 @@ def test_it_starts_where_the_temporary_folder_is_too_deep_for_a_socket(tmp_path)
     assert run_program(environment) == ("1.0 True\n", "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stage", "blow"),
     [

@@ -130,6 +130,7 @@ def shards(count):
     return ef.Problem([shard(centre) for centre in np.linspace(-2, 4, count)], np.zeros(4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("schedule", [None, DECAYING, ef.Constant(1e-5)])
 @pytest.mark.parametrize(
     ("problem", "settings"),
@@ -159,6 +160,7 @@ class SlowChain:
         return 2 * self.state + rng.normal() - x
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(
     ("oracle", "tolerance", "schedule"),

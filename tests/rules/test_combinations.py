@@ -32,6 +32,7 @@ TIMINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("timing", TIMINGS)
 @pytest.mark.parametrize("method", METHODS)
 def test_the_root_is_that_of_the_weighted_mean(method, timing):

@@ -83,6 +83,7 @@ def test_a_stopped_run_is_compared_near_its_iterate_too(tmp_path):
         solve(edited, out=tmp_path, steps=1000, resume=True, **PLAIN)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Declared, Undeclared])
 @pytest.mark.parametrize("locked", [False, True])
 @pytest.mark.parametrize("participation", [None, 2])

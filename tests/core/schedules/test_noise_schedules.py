@@ -78,6 +78,7 @@ def test_expected_errors_on_the_mountain(schedule, exact):
     assert np.sum(study.CURVATURES * x**2) / 2 == pytest.approx(exact, rel=0.002)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", study.EXPONENTS)
 def test_exponents_on_the_mountain(name):
     short, long = (study.rule_error(name, steps, copies=200) for steps in (2**10, 2**14))
