@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from ray_efttsa.autotune.site import Asking, Site
 from ray_efttsa.core.variables import Vector
 
 _MOST_SAMPLES = 512  # in one survey, from all agents together
+_DRAWS = 8
 _STALE = 0.2  # a change in the Jacobian that halves the weight of its earlier samples
 
 
@@ -19,19 +21,23 @@ class Jacobian:
     """Samples are pooled over the surveys, for as long as the Jacobian stays the same."""
 
     mean: Vector | None = None  # of h(Π(z))
+    errors: Any = 0.0  # draws of the mean's error
     samples: float = 0.0  # per agent
     point: Vector | None = None
-    changing: bool = True  # whether it differed much from one survey to the next
-    face: Vector | None = None  # the Jacobian of Π(z) − z, under a projection
+    staleness: float = math.inf  # the share by which it differed from the survey before
 
-    def measure(self, site: Site, scales: Scales) -> Asking[tuple[Vector, Vector, bool]]:
-        """Renews `mean`. Returns it, draws of its error, and whether samples jump or are flat."""
+    @property
+    def changing(self) -> bool:
+        return self.staleness > 2 * _STALE
+
+    def measure(self, site: Site, scales: Scales) -> Asking[tuple[Vector, Any, bool]]:
+        """Renews `mean`. Returns it, that of Π(z) − z, and whether samples jump or are flat."""
         point, precision = site.point, float(np.finfo(site.point.dtype).eps)
         wide = site.rng.choice([-1.0, 1.0], point.size) * scales.radii
         narrow = np.clip(precision**0.5 * abs(point / wide), precision ** (1 / 3), 1)
         rough = yield from _is_rough(site, scales, wide, float(np.median(narrow)))
         nudges = (point + wide * (1 if rough else narrow)).astype(point.dtype) - point
-        staleness = yield from self._staleness(site, scales, nudges, rough)
+        self.staleness = yield from self._staleness(site, scales, nudges, rough)
         count = site.count(0.6, point.size + 2, 1, math.ceil(_MOST_SAMPLES / site.agents))
         (halves,) = yield from site.ask(probing.columns, nudges=nudges, count=count)
         halves = np.nan_to_num(np.array(halves) / nudges, posinf=0, neginf=0)
@@ -39,14 +45,15 @@ class Jacobian:
         errors = halves - (halves.mean(axis=1, keepdims=True) if count > 1 else mean)
         errors = np.concatenate(errors) * math.sqrt(2 / halves[..., 0, 0].size)
 
-        self.changing = staleness > 2 * _STALE
-        kept = self.samples / (1 + (staleness / _STALE) ** 4)
-        if site.config.lifted:
-            inward = site.inward(np.vstack([0 * nudges, np.diag(nudges)]))
-            self.face = (inward[1:] - inward[0]).T / nudges
+        kept = self.samples / (1 + (self.staleness / _STALE) ** 4)
         self.samples, self.point = kept + count, point
         self.mean = mean + (self.mean - mean) * kept / self.samples if kept else mean
-        return self.mean, errors * math.sqrt(count / self.samples), rough
+        errors = np.resize(errors, (_DRAWS, *mean.shape)) * site.rng.choice([-1, 1], (_DRAWS, 1, 1))
+        self.errors = (kept * self.errors + count * errors) / self.samples
+        if not site.config.lifted:
+            return self.mean, 0.0, rough
+        inward = site.inward(np.vstack([0 * nudges, np.diag(nudges)]))
+        return self.mean, (inward[1:] - inward[0]).T / nudges, rough
 
     def _staleness(self, site: Site, scales: Scales, nudge: Vector, rough: bool) -> Asking[float]:
         """The largest share by which a block of J has changed, on the same noise.

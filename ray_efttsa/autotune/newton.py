@@ -8,6 +8,7 @@ import numpy as np
 
 from ray_efttsa.autotune import probing
 from ray_efttsa.autotune.decay import Steps
+from ray_efttsa.autotune.jacobian import Jacobian
 from ray_efttsa.autotune.scales import Scales
 from ray_efttsa.autotune.site import Asking, Site
 from ray_efttsa.core.variables import Vector
@@ -16,6 +17,7 @@ _MOST_DAMPING = 100.0
 _CONTRACTION = 0.6  # of the 2 that a small step on the model itself gives
 _BRAKES = np.append(0, 5.0 ** np.arange(-5, 1))  # each cuts a full step of x to 1/b radii
 _BEND, _FIRST_BEND = 0.3, 0.05  # the share of a step by which the linear model may be wrong
+_SAME = 0.01  # the share by which J may change without calling for a new trial
 REACH = 3.0  # the trust region, in radii and recent moves
 
 
@@ -49,10 +51,8 @@ class Newton:
     mean: Vector
     noise: Vector
     steps: Steps
-    first: bool  # the first P takes the longest steps, and the probes' budget makes it last
-    changing: bool  # whether J has differed from one measurement to the next
 
-    def preconditioner(self) -> Asking[dict[str, Any]]:
+    def preconditioner(self, jacobian: Jacobian, borne: float) -> Asking[dict[str, Any]]:
         """P = (μ·D − J)⁻¹ for about the least damping μ that passes a trial."""
         radii, rows = self.scales.radii, self.scales.responses  # the units of all that follows
         self.matrix, errors = (one * radii / rows[:, None] for one in (self.matrix, self.errors))
@@ -63,7 +63,12 @@ class Newton:
         rare = np.abs(errors).max() > 1e-3  # then it is weak, and gets the longest safe step
         self.matrix -= unseen.T @ unseen * (min(2 * self.steps.delayed, 1) if rare else 1)
         spans, count = self.site.config.variables.spans, self.site.count(0.25, 5, 2, 32)
-        brake, length = yield from self._brake(low)
+        borne = borne if jacobian.staleness < _SAME else math.inf
+        brake, length = np.zeros(len(rows)), math.inf
+        if borne == math.inf and len(self.site.config.variables.unknowns) > 1:
+            # The first P takes the longest steps, and the probes' budget makes it last.
+            most = _BEND if jacobian.staleness < math.inf else _FIRST_BEND
+            brake, length = yield from self._brake(low, most)
         high, best = _MOST_DAMPING, None
         while high > 5 * low:
             matrix = damped(self.matrix, spans, damping, brake)
@@ -71,7 +76,7 @@ class Newton:
             # About the share of the modes in which P amplifies J's error to the size of J.
             amplified = inverse @ errors
             doubtful = abs(np.einsum("kij,kji->k", amplified, amplified)).mean() / len(inverse)
-            if doubtful < 0.25 and (yield from self._trial(inverse, count)):
+            if doubtful < 0.25 and (damping >= borne or (yield from self._trial(inverse, count))):
                 high, best = damping, matrix
             else:  # damping far below the slowest mode's rate changes nothing
                 low = max(damping, min(0.1 / float(np.linalg.norm(inverse)), 1.0))
@@ -79,7 +84,7 @@ class Newton:
         best = damped(self.matrix, spans, high, brake) if best is None else best
         x = spans[0]
         # Under a stale J, shorter steps alone would not stop a swing around the faster variables.
-        if len(spans) > 1 and self.changing:
+        if len(spans) > 1 and jacobian.changing:
             best[x, x] += (self.steps.caution - 1) * np.linalg.inv(np.linalg.inv(best)[x, x])
         return {
             "preconditioner": radii[:, None] * np.linalg.inv(best) / rows,
@@ -88,7 +93,7 @@ class Newton:
             "damping": high,
         }
 
-    def _brake(self, damping: float) -> Asking[tuple[Vector, float]]:
+    def _brake(self, damping: float, most_bend: float) -> Asking[tuple[Vector, float]]:
         """More damping for x, the slowest of several variables, where the oracle is not linear.
 
         Its Schur complement is a small difference of terms that change as the others move, so
@@ -97,8 +102,6 @@ class Newton:
         where the faster variables are about to go. Also returns the step's length in radii.
         """
         variables, size = self.site.config.variables, len(self.matrix)
-        if len(variables.unknowns) == 1:
-            return np.zeros(size), math.inf
         spans, slow = variables.spans, np.arange(size) < variables[0].size
         residual = self.mean / self.scales.responses
         ahead = np.linalg.solve(damped(self.matrix, spans, damping, 1e9 * slow), residual)
@@ -111,7 +114,7 @@ class Newton:
         far, near = np.split(changes[1:], 2)
         bends = np.einsum("bij,bj->bi", inverses, far - changes[0] - 64 * near)
         bend, length = np.linalg.norm(np.array([bends, moves])[..., slow], axis=2)
-        fits = bend <= (_FIRST_BEND if self.first else _BEND) * length
+        fits = bend <= most_bend * length
         # A long step may fit by chance, so all shorter ones must fit too.
         brake = _BRAKES[max(np.flatnonzero(~fits[:-1]) + 1, default=0)]
         return brake * push, 1 / brake

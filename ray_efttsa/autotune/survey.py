@@ -56,12 +56,12 @@ def by_scales(site: Site, scales: Scales) -> Asking[dict[str, Any]]:
 
 
 def by_jacobian(
-    site: Site, scales: Scales, jacobian: Jacobian, mean: Vector | None, steps: Steps
+    site: Site, scales: Scales, jacobian: Jacobian, mean: Vector | None, steps: Steps, borne: float
 ) -> Asking[dict[str, Any]]:
     """P = (μ·D − J)⁻¹. `mean` is the run's recent mean sample, if it has one."""
     config, rows, compresses = site.config, scales.responses, min(site.config.contractions) < 1
-    first = not jacobian.samples
-    slopes, errors, rough = yield from jacobian.measure(site, scales)
+    slopes, face, rough = yield from jacobian.measure(site, scales)
+    errors = jacobian.errors
     if not config.lifted and np.mean(~slopes.any(axis=1) & (scales.extent > 0)) > 0.05:
         return (yield from by_scales(site, scales))  # J has missed many of the rarer equations
     if not config.lifted:  # a slow variable's columns tell where the faster ones are, not its units
@@ -84,11 +84,11 @@ def by_jacobian(
         into, _ = _whitening(np.vstack([noise / math.sqrt(len(noise)), moved]), rows)
         slopes, errors = shrunk(slopes, errors, noise, into)
     if config.lifted:
-        slopes = slopes + scales.pull[:, None] * jacobian.face
+        slopes = slopes + scales.pull[:, None] * face
     if mean is None:
         mean = site.mean(drawn).mean(axis=0) + scales.pull * site.inward(0 * drawn[0, :1])[0]
-    newton = Newton(site, scales, slopes, errors, mean, noise, steps, first, jacobian.changing)
-    shared = yield from newton.preconditioner()
+    newton = Newton(site, scales, slopes, errors, mean, noise, steps)
+    shared = yield from newton.preconditioner(jacobian, borne)
     shared["jacobian"] = slopes if config.lifted else jacobian.mean
     if compresses:
         # Control variates take what shards disagree on out of the messages.

@@ -43,6 +43,7 @@ class _History:
     surveys: int = 0
     calls: float = 0.0
     damping: float | None = None  # None while P is diagonal
+    borne: float = math.inf  # the damping under which the run has been stable, with x unbraked
     rollbacks: int = 0
     averaged_from: float = 0.0
 
@@ -131,19 +132,23 @@ class Tuner(Monitor):
     def _survey(self, run: RunView, mean: Vector | None = None) -> seam.Survey:
         config, past, scales, decay = run.config, self._past, self._scales, self.decay
         calls = self._allowance(run.step) if past.surveys else _SURVEY_CALLS
-        site = Site(config, run.iterate, abs(run.iterate - past.site), calls, past.surveys)
+        # An iterate that swings widely may be on a plateau, whose slopes would widen the swing.
+        point = run.answer if run.step > past.averaged_from else run.iterate
+        site = Site(config, point, abs(point - past.site), calls, past.surveys)
         past.site, past.surveyed_at = site.point, run.step
         full = self._jacobian.samples or self._full_calls <= max(calls - 20, _SURVEY_CALLS)
         if not (yield from quietly(scales.measure(site, 0.25 if past.damping is None else 0.1))):
             return None if past.surveys else self._idle(run)
         if full and all(scales.extent[one.span].any() for one in config.variables.unknowns):
-            finding = survey.by_jacobian(site, scales, self._jacobian, mean, decay.steps(config))
+            steps = decay.steps(config)
+            finding = survey.by_jacobian(site, scales, self._jacobian, mean, steps, past.borne)
         else:
             finding = survey.by_scales(site, scales)
         shared = yield from quietly(finding)
 
         past.calls, past.surveys = past.calls + calls - site.left, past.surveys + 1
         past.damping, loudness = shared.pop("damping", None), float(np.median(scales.responses))
+        past.borne = past.damping if past.damping and shared["trust_radii"] is None else math.inf
         if past.damping is not None:
             decay.clock, decay.pace = decay.since, 1.0
         if loudness <= _GROWTH * past.loudness:
@@ -166,7 +171,7 @@ class Tuner(Monitor):
     def roll_back(self, run: RunView) -> Vector | None:
         if (past := self._past).rollbacks >= _MOST_ROLLBACKS or not past.surveys:
             return None
-        past.site, past.loudness = past.good, math.inf
+        past.site, past.loudness, past.borne = past.good, math.inf, math.inf
         past.rollbacks, past.averaged_from = past.rollbacks + 1, run.step
         self.decay.caution *= 4
         self._scales.loops = {key: 8 * slope for key, slope in self._scales.loops.items()}
