@@ -39,7 +39,8 @@ class Jacobian:
         nudges = (point + wide * (1 if rough else narrow)).astype(point.dtype) - point
         self.staleness = yield from self._staleness(site, scales, nudges, rough)
         count = site.count(0.6, point.size + 2, 1, math.ceil(_MOST_SAMPLES / site.agents))
-        (halves,) = yield from site.ask(probing.columns, nudges=nudges, count=count)
+        both = rough and not site.config.lifted  # a face of the feasible set has only one side
+        (halves,) = yield from site.ask(probing.columns, nudges=nudges, count=count, both_ways=both)
         halves = np.nan_to_num(np.array(halves) / nudges, posinf=0, neginf=0)
         mean = site.mean(halves).mean(axis=0)
         errors = halves - (halves.mean(axis=1, keepdims=True) if count > 1 else mean)

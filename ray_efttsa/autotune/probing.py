@@ -58,15 +58,20 @@ def changes(agent: ProbedAgent, point: Vector, nudges: Vector, count: int) -> li
     ]
 
 
-def columns(agent: ProbedAgent, point: Vector, nudges: Vector, count: int) -> list[Any]:
+def columns(
+    agent: ProbedAgent, point: Vector, nudges: Vector, count: int, both_ways: bool
+) -> list[Any]:
     """The mean change that a nudge of each entry makes, over each half of the samples.
 
-    All columns share their noise, which keeps the small eigenvalues of a sampled Hessian.
+    All columns share their noise, which keeps the small eigenvalues of a sampled Hessian. With
+    `both_ways` the halves nudge in opposite directions, so a secant's bias shows as an error.
     """
-    _, change = agent.replayer(_beside(agent, point), count)
-    found = (change(_beside(agent, point, nudge)) for nudge in np.diag(nudges))
-    halves = [[half.mean(0, float) for half in np.array_split(one, min(count, 2))] for one in found]
-    return [np.moveaxis(np.array(halves), 0, -1)]
+    halves, signs = [], agent.rng.permutation([-1, 1]) if both_ways else [1, 1]
+    for sign, size in zip(signs, filter(None, [count - count // 2, count // 2]), strict=False):
+        _, change = agent.replayer(_beside(agent, point), size)
+        found = (change(_beside(agent, point, nudge)) for nudge in np.diag(sign * nudges))
+        halves.append(sign * np.array([one.mean(0, float) for one in found]).T)
+    return [np.array(halves)]
 
 
 def gains(

@@ -88,7 +88,7 @@ def by_jacobian(
     if mean is None:
         mean = site.mean(drawn).mean(axis=0) + scales.pull * site.inward(0 * drawn[0, :1])[0]
     newton = Newton(site, scales, slopes, errors, mean, noise, steps)
-    shared = yield from newton.preconditioner(jacobian, borne)
+    shared = yield from newton.preconditioner(jacobian, math.inf if rough else borne)
     shared["jacobian"] = slopes if config.lifted else jacobian.mean
     if compresses:
         # Control variates take what shards disagree on out of the messages.
