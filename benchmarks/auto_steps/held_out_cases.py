@@ -9,19 +9,11 @@ from sklearn import datasets
 from benchmarks.auto_steps.basic_cases import NO_Y
 from benchmarks.auto_steps.case import AGENTS, Case, dot, join, with_spectrum
 from benchmarks.auto_steps.scaled_cases import identity, on_simplex, quadratic, regression, table
-from benchmarks.auto_steps.tables import over_rows
+from benchmarks.auto_steps.tables import one_level, over_rows
 
 
 def _sigmoid(scores):
     return (1 + np.tanh(scores / 2)) / 2  # unlike SciPy's, it takes complex steps
-
-
-def _one_level(term, rows, x0, batch, near=None):
-    def terms(x, _, row):
-        f = term(x, row)
-        return f, f[..., :0]
-
-    return over_rows(terms, rows, x0, NO_Y, batch, near)
 
 
 def raw_species():
@@ -33,7 +25,7 @@ def raw_species():
         missed = row[..., 5:] - scores / scores.sum(axis=-1, keepdims=True)
         return join(*[missed[..., i, None] * row[..., :5] for i in range(3)]) - 0.01 * x
 
-    return _one_level(term, np.c_[features, np.eye(3)[classes.astype(int)]], np.zeros(15), 8)
+    return one_level(term, np.c_[features, np.eye(3)[classes.astype(int)]], np.zeros(15), 8)
 
 
 def raw_proline():
@@ -44,31 +36,7 @@ def raw_proline():
         return (row[..., :1] * np.exp(-dot(row[..., 1:], x)) - 1) * row[..., 1:]
 
     rows = features[:, [12, 0, 1, 3, 4, 6, 9, 13]]
-    return _one_level(term, rows, np.r_[np.zeros(6), 6.0], 8)
-
-
-def raw_perimeter():
-    """Pseudo-Huber regression for a tumour's worst perimeter."""
-    features, _ = table(datasets.load_breast_cancer)
-
-    def term(x, row):
-        residual = row[..., :1] - dot(row[..., 1:], x)
-        return residual / np.sqrt(1 + (residual / 5) ** 2) * row[..., 1:]
-
-    rows = features[:, [22, 0, 1, 3, 4, 7, 13, 19, 30]]
-    return _one_level(term, rows, np.zeros(8), 16, np.linalg.lstsq(rows[:, 1:], rows[:, 0])[0])
-
-
-def raw_growth():
-    """Nonlinear least squares: a tumour's area as a power of its radius, plus an offset."""
-    features, _ = table(datasets.load_breast_cancer)
-
-    def term(x, row):
-        power = np.exp(x[..., :1] + x[..., 1:2] * np.log(row[..., :1]))
-        slope = join(power, power * np.log(row[..., :1]), power**0)
-        return (row[..., 1:] - power - x[..., 2:]) * slope
-
-    return _one_level(term, features[:, [0, 3]], np.array([2.0, 1.5, 0]), 16, [1.1, 2, 0])
+    return one_level(term, rows, np.r_[np.zeros(6), 6.0], 8)
 
 
 def raw_pixel():
@@ -164,34 +132,6 @@ def control_function():
     return over_rows(terms, np.c_[costs, price, bought], np.zeros(3), np.zeros(3), 16)
 
 
-def _gradient_td(features, corrected, seed):
-    """At discount 0.99, on a walk over the features' rows that sometimes starts anew."""
-    rng, states = np.random.default_rng(seed), len(features)
-    now = np.repeat(np.arange(states), 20)
-    then = (now + rng.integers(-1, 3, now.size)).clip(0) % states
-    then = np.where(rng.random(now.size) < 0.1, rng.permutation(now), then)
-    size, rewards = features.shape[1], np.sin(now / 4) + rng.normal(1, 0.5, now.size)
-
-    def terms(x, y, row):
-        now, then = row[..., :size], row[..., size:-1]
-        error, expected = row[..., -1:] + dot(0.99 * then - now, x), dot(now, y)
-        f = (error if corrected else expected) * now - 0.99 * expected * then
-        return f, (error - expected) * now
-
-    rows = np.c_[features[now], features[then], rewards]
-    return over_rows(terms, rows, np.zeros(size), np.zeros(size), 1)
-
-
-def polynomial_tdc():
-    return _gradient_td(np.vander(np.arange(30.0), 4), True, 104)
-
-
-def radial_gtd2():
-    return _gradient_td(
-        np.exp(-(((np.arange(30)[:, None] - np.arange(0, 31, 6)) / 7) ** 2)), False, 105
-    )
-
-
 def wide_game_1e5():
     """A saddle point of 60 against 60 entries, whose coupling outweighs its flat directions."""
     rng = np.random.default_rng(106)
@@ -256,6 +196,6 @@ def clinics():
     return Case(field, 3, np.zeros(3), NO_Y, root, shards=centres, linearized=(-second, covariance))
 
 
-CASES = [raw_species, raw_proline, raw_perimeter, raw_growth, raw_pixel, raw_auc, raw_propensity]
-CASES += [daily_portfolio, entropic_portfolio, raw_transfer, control_function, polynomial_tdc]
-CASES += [radial_gtd2, wide_game_1e5, lingering_1e6, stiff_orthant, lingering_simplex, clinics]
+CASES = [raw_species, raw_proline, raw_pixel, raw_auc, raw_propensity, daily_portfolio]
+CASES += [entropic_portfolio, raw_transfer, control_function, wide_game_1e5, lingering_1e6]
+CASES += [stiff_orthant, lingering_simplex, clinics]

@@ -8,6 +8,7 @@ import ray_efttsa as ef
 from benchmarks.auto_steps import (
     applied_cases,
     basic_cases,
+    elusive_cases,
     held_out_cases,
     learning_cases,
     mixed_cases,
@@ -19,7 +20,8 @@ from benchmarks.auto_steps.case import AGENTS, Case
 from benchmarks.auto_steps.grid import Setting
 
 GENERAL = signal_cases.CASES + applied_cases.CASES + learning_cases.CASES + basic_cases.CASES
-SCALED = scaled_cases.CASES + mixed_cases.CASES + two_level_cases.CASES + held_out_cases.CASES
+SCALED = scaled_cases.CASES + mixed_cases.CASES + two_level_cases.CASES + elusive_cases.CASES
+SCALED += held_out_cases.CASES
 CASES = {build.__name__: build for build in SCALED + GENERAL}
 # The units of f, g, x and y. Each seed takes the next; the grid works in the problem's own.
 UNITS = [

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import ndtr
 
+from benchmarks.auto_steps.basic_cases import NO_Y
 from benchmarks.auto_steps.case import Case, join
 
 
@@ -30,3 +31,11 @@ def over_rows(terms, rows, x0, y0, batch, near=None):
     assert np.all(abs(samples(z).mean(axis=0)) <= 1e-7 * samples(z).std(axis=0) + 1e-10)
     linearized = jacobian(z), np.cov(samples(z).T, ddof=0) / batch
     return Case(field, batch, np.array(x0), np.array(y0), z[:size], linearized=linearized)
+
+
+def one_level(term, rows, x0, batch, near=None):
+    def terms(x, _, row):
+        f = term(x, row)
+        return f, f[..., :0]
+
+    return over_rows(terms, rows, x0, NO_Y, batch, near)

@@ -66,12 +66,16 @@ def columns(
     All columns share their noise, which keeps the small eigenvalues of a sampled Hessian. With
     `both_ways` the halves nudge in opposite directions, so a secant's bias shows as an error.
     """
-    halves, signs = [], agent.rng.permutation([-1, 1]) if both_ways else [1, 1]
-    for sign, size in zip(signs, filter(None, [count - count // 2, count // 2]), strict=False):
-        _, change = agent.replayer(_beside(agent, point), size)
-        found = (change(_beside(agent, point, nudge)) for nudge in np.diag(sign * nudges))
-        halves.append(sign * np.array([one.mean(0, float) for one in found]).T)
-    return [np.array(halves)]
+    _, change = agent.replayer(_beside(agent, point), count)
+    signs = agent.rng.permutation([-1, 1]) if both_ways else np.ones(2, int)
+    half = (2 * np.arange(count) >= count).astype(int)  # of each sample
+
+    def column(nudge: Vector) -> list[Vector]:
+        ends = np.array([_beside(agent, point, sign * nudge) for sign in signs])
+        found = change(ends[half]) * signs[half, None]
+        return [found[half == one].mean(axis=0) for one in range(min(count, 2))]
+
+    return [np.moveaxis(np.array([column(nudge) for nudge in np.diag(nudges)]), 0, -1)]
 
 
 def gains(

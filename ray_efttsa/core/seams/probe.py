@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -71,11 +71,18 @@ class ProbedAgent:
         return here, there
 
     def replayer(self, point: Vector, count: int) -> tuple[Vector, Callable[[Vector], Vector]]:
-        """`count` samples at a point, and a function for their changes at any other point."""
+        """`count` samples at a point, and a function for their changes elsewhere.
+
+        That function takes one point for all the samples, or a row for each.
+        """
+
+        def each(at: Vector) -> Iterable[Vector]:
+            return at if at.ndim > 1 else [at] * count
+
         if not self._prepared().unlimited:
 
-            def in_pairs(other: Vector) -> Vector:
-                return np.diff([self.pair(point, other) for _ in range(count)], axis=1)[:, 0]
+            def in_pairs(at: Vector) -> Vector:
+                return np.diff([self.pair(point, other) for other in each(at)], axis=1)[:, 0]
 
             return np.array(list(self.samples(point, count))), in_pairs
         key, sampler = self._key(), self.replicas.copy()
@@ -84,7 +91,7 @@ class ProbedAgent:
 
         def replayed(sampler: Sampler, at: Vector) -> Vector:
             stream.bit_generator.state = position
-            return np.array([self.call(sampler, at, stream, key + i) for i in range(count)])
+            return np.array([self.call(sampler, z, stream, i) for i, z in enumerate(each(at), key)])
 
         if self.config.from_builder and getattr(sampler.oracle, "rewinds", False):
             oracle: Any = sampler.oracle
