@@ -95,12 +95,14 @@ class Scales:
             found = yield from site.ask(probing.responses, radii=nudges, count=count)
             sizes, changes, _, own, passed = map(site.mean, found)
             rms = np.sqrt(site.mean(np.square(one[span], dtype=float) for one in found[2]))
-            if not np.isfinite(changes).all():  # the oracle's domain ends nearby
+            wanted = np.maximum(RESPONSE * sizes[span], floor)
+            explodes = rose and typical(changes[span] / wanted) > _LEAP  # as an exponential does
+            if explodes or not np.isfinite(changes).all():  # or the oracle's domain ends nearby
                 radii, leap = radii / _SEARCH**2, math.sqrt(leap)
                 blind = np.minimum(blind, radii)
                 continue
             stirred = np.maximum(changes - self.stray, 0)
-            wanted, response = np.maximum(RESPONSE * sizes[span], floor), stirred[span]
+            response = stirred[span]
             # Nor may it swamp the faster equations, which tell its scale if its own are deaf to it.
             crowding = (stirred[faster] / self.responses[faster])[self.extent[faster] > 0]
             crowding = crowding[(crowding > 0) & (crowding < math.inf)]

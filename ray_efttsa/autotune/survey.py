@@ -85,7 +85,7 @@ def by_jacobian(
         slopes, errors = shrunk(slopes, errors, noise, into)
     if config.lifted:
         slopes = slopes + scales.pull[:, None] * face
-    if mean is None:
+    if mean is None or rough:  # over a jump, the run's samples cancel though each is large
         mean = site.mean(drawn).mean(axis=0) + scales.pull * site.inward(0 * drawn[0, :1])[0]
     newton = Newton(site, scales, slopes, errors, mean, noise, steps)
     shared = yield from newton.preconditioner(jacobian, math.inf if rough else borne)
