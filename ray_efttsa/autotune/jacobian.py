@@ -38,8 +38,9 @@ class Jacobian:
         rough = yield from _is_rough(site, scales, wide, float(np.median(narrow)))
         nudges = (point + wide * (1 if rough else narrow)).astype(point.dtype) - point
         self.staleness = yield from self._staleness(site, scales, nudges, rough)
-        count = site.count(0.6, point.size + 2, 1, math.ceil(_MOST_SAMPLES / site.agents))
         both = rough and not site.config.lifted  # a face of the feasible set has only one side
+        least, most = (math.ceil(total / site.agents) for total in (1 + both, _MOST_SAMPLES))
+        count = site.count(0.6, point.size + 2, least, most)
         (halves,) = yield from site.ask(probing.columns, nudges=nudges, count=count, both_ways=both)
         halves = np.nan_to_num(np.array(halves) / nudges, posinf=0, neginf=0)
         mean = site.mean(halves).mean(axis=0)

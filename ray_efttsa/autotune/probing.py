@@ -67,7 +67,7 @@ def columns(
     `both_ways` the halves nudge in opposite directions, so a secant's bias shows as an error.
     """
     _, change = agent.replayer(_beside(agent, point), count)
-    signs = agent.rng.permutation([-1, 1]) if both_ways else np.ones(2, int)
+    signs = (-1) ** (both_ways * (agent.index + np.arange(2)))  # with one sample, agents take turns
     half = (2 * np.arange(count) >= count).astype(int)  # of each sample
 
     def column(nudge: Vector) -> list[Vector]:
