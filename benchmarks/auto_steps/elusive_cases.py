@@ -5,7 +5,7 @@ from sklearn import datasets
 
 from benchmarks.auto_steps.case import dot, join
 from benchmarks.auto_steps.scaled_cases import table
-from benchmarks.auto_steps.tables import one_level, over_rows
+from benchmarks.auto_steps.tables import one_level, over_rows, sigmoid
 
 
 def pseudo_huber(rows, width, batch):
@@ -32,6 +32,31 @@ def narrow_huber():
     """A tumour's mean perimeter, with a loss that is nearly the absolute error."""
     features, _ = table(datasets.load_breast_cancer)
     return pseudo_huber(features[:, [2, 0, 1, 5, 8, 30]], 0.3, 4)
+
+
+def upper_quantile():
+    """The 0.9-quantile of the progression of diabetes, with the jump slightly smoothed."""
+    features, targets = table(datasets.load_diabetes, scaled=False)
+
+    def term(x, row):
+        return (0.9 - sigmoid((dot(row[..., 1:], x) - row[..., :1]) / 4)) * row[..., 1:]
+
+    rows = np.c_[targets, features[:, [2, 3, 6, 8, 10]]]
+    return one_level(term, rows, np.zeros(5), 4, [6.5, 1, -1.2, 44, -195])
+
+
+def yearly_counts():
+    """Poisson regression with the calendar year as a feature, so a long nudge overflows."""
+    rng = np.random.default_rng(3)
+    years, warmth = rng.uniform(1990, 2025, 5000), rng.normal(15, 8, 5000)
+    features = np.c_[years, warmth, rng.lognormal(3, 0.5, 5000), np.ones(5000)]
+    truth = np.array([0.03, 0.02, 0.01, -53])
+    counts = rng.poisson(np.exp(features @ truth + rng.normal(0, 0.2, 5000)))
+
+    def term(x, row):
+        return (row[..., :1] - np.exp(dot(row[..., 1:], x))) * row[..., 1:]
+
+    return one_level(term, np.c_[counts, features], np.zeros(4), 4, truth)
 
 
 def raw_growth():
@@ -74,4 +99,5 @@ def radial_gtd2():
     )
 
 
-CASES = [raw_perimeter, narrow_huber, raw_growth, polynomial_tdc, radial_gtd2]
+CASES = [raw_perimeter, narrow_huber, upper_quantile, yearly_counts, raw_growth]
+CASES += [polynomial_tdc, radial_gtd2]

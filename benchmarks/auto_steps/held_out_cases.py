@@ -8,12 +8,9 @@ from sklearn import datasets
 
 from benchmarks.auto_steps.basic_cases import NO_Y
 from benchmarks.auto_steps.case import AGENTS, Case, dot, join, with_spectrum
+from benchmarks.auto_steps.elusive_cases import gradient_td, pseudo_huber
 from benchmarks.auto_steps.scaled_cases import identity, on_simplex, quadratic, regression, table
-from benchmarks.auto_steps.tables import one_level, over_rows
-
-
-def _sigmoid(scores):
-    return (1 + np.tanh(scores / 2)) / 2  # unlike SciPy's, it takes complex steps
+from benchmarks.auto_steps.tables import one_level, over_rows, sigmoid
 
 
 def raw_species():
@@ -66,7 +63,7 @@ def raw_propensity():
     features, targets = table(datasets.load_diabetes, scaled=False)
 
     def terms(x, y, row):
-        sex, chance = row[..., :1], _sigmoid(dot(row[..., 2:6], y))
+        sex, chance = row[..., :1], sigmoid(dot(row[..., 2:6], y))
         regressors = row[..., [0, 1, 2]]
         weight = sex / chance + (1 - sex) / (1 - chance)
         f = weight * (row[..., 6:] - dot(regressors, x)) * regressors
@@ -122,12 +119,12 @@ def control_function():
     costs = np.c_[rng.normal([40, 2], [8, 0.1], (4000, 2)), np.ones(4000)]
     shock = rng.normal(0, 3, 4000)
     price = costs @ [0.8, 20, 5] + shock
-    bought = rng.random(4000) < _sigmoid(11 - 0.15 * price + 0.3 * shock)
+    bought = rng.random(4000) < sigmoid(11 - 0.15 * price + 0.3 * shock)
 
     def terms(x, y, row):
         residual = row[..., 3:4] - dot(row[..., :3], y)
         regressors = join(row[..., 2:4] + 0 * residual, residual)
-        return (row[..., 4:] - _sigmoid(dot(regressors, x))) * regressors, residual * row[..., :3]
+        return (row[..., 4:] - sigmoid(dot(regressors, x))) * regressors, residual * row[..., :3]
 
     return over_rows(terms, np.c_[costs, price, bought], np.zeros(3), np.zeros(3), 16)
 
@@ -196,6 +193,91 @@ def clinics():
     return Case(field, 3, np.zeros(3), NO_Y, root, shards=centres, linearized=(-second, covariance))
 
 
+def raw_magnesium():
+    """Pseudo-Huber regression for a wine's magnesium."""
+    features, _ = table(datasets.load_wine)
+    return pseudo_huber(features[:, [4, 0, 2, 3, 8, 12, 13]], 3, 8)
+
+
+def raw_expectile():
+    """The 0.9-expectile of a tumour's worst area."""
+    features, _ = table(datasets.load_breast_cancer)
+
+    def term(x, row):
+        residual = row[..., :1] - dot(row[..., 1:], x)
+        return np.where(residual.real > 0, 0.9, 0.1) * residual * row[..., 1:]
+
+    return one_level(term, features[:, [23, 0, 1, 3, 6, 13, 30]], np.zeros(6), 8)
+
+
+def insurance_claims():
+    """Tweedie regression with the power 1.5. Nine policies in ten have no claim."""
+    rng = np.random.default_rng(112)
+    age, value = rng.uniform(18, 80, 8000), rng.lognormal(9.5, 0.5, 8000)
+    features = np.c_[age, value, rng.random(8000) < 0.3, np.ones(8000)]
+    truth = np.array([-0.015, 2e-5, 0.4, 5.5])
+    claims = (rng.random(8000) < 0.1) * rng.gamma(2, 5, 8000) * np.exp(features @ truth)
+
+    def term(x, row):
+        root = np.exp(dot(row[..., 1:], x) / 2)
+        return (row[..., :1] / root - root) * row[..., 1:]
+
+    return one_level(term, np.c_[claims, features], np.zeros(4), 32, truth)
+
+
+def dose_response():
+    """A least-squares fit of a logistic curve's height, slope and offset to doses in mg."""
+    rng = np.random.default_rng(113)
+    dose = rng.uniform(0, 400, 2000)
+    effect = 80 * sigmoid(0.03 * dose - 4.5) + rng.normal(0, 6, 2000)
+
+    def term(x, row):
+        share = sigmoid(x[..., 1:2] * row[..., :1] + x[..., 2:])
+        slope = x[..., :1] * share * (1 - share)
+        return (row[..., 1:] - x[..., :1] * share) * join(share, slope * row[..., :1], slope)
+
+    return one_level(term, np.c_[dose, effect], np.array([100, 0.01, -2]), 8, [80, 0.03, -4.5])
+
+
+def negative_binomial():
+    """Counts with a mean x and a dispersion y, which matches the second moment."""
+    rng = np.random.default_rng(114)
+    features = np.c_[rng.normal([1010, 18], [9, 6], (5000, 2)), np.ones(5000)]
+    truth = np.array([-0.01, 0.05, 12])
+    counts = rng.poisson(np.exp(features @ truth) * rng.gamma(4, 1 / 4, 5000))
+
+    def terms(x, y, row):
+        mean = np.exp(dot(row[..., 1:], x))
+        missed = row[..., :1] - mean
+        return missed / (1 + y**2 * mean) * row[..., 1:], (missed**2 - mean) - (y * mean) ** 2
+
+    return over_rows(terms, np.c_[counts, features], np.zeros(3), np.ones(1), 16, [*truth, 0.5])
+
+
+def fourier_tdc():
+    return gradient_td(np.cos(np.outer(np.linspace(0, np.pi, 40), np.arange(7))), True, 115)
+
+
+def tiled_gtd2():
+    """Overlapping triangles, whose heights range from 1 to 100."""
+    hats = (1 - abs(np.arange(25)[:, None] - np.arange(0, 25, 6)) / 6).clip(0)
+    return gradient_td(hats * np.geomspace(1, 100, 5), False, 116)
+
+
+def raw_dual():
+    """Ridge regression for a digit from its 16 central pixels, as a saddle point with a dual y."""
+    features, digits = table(datasets.load_digits)
+
+    def terms(x, y, row):
+        pixels = row[..., 1:]
+        return dot(pixels, y) * pixels - 0.01 * x, (row[..., :1] - dot(pixels, x + y)) * pixels
+
+    central = np.arange(64).reshape(8, 8)[2:6, 2:6].ravel()
+    return over_rows(terms, np.c_[digits, features[:, central]], np.zeros(16), np.zeros(16), 8)
+
+
 CASES = [raw_species, raw_proline, raw_pixel, raw_auc, raw_propensity, daily_portfolio]
 CASES += [entropic_portfolio, raw_transfer, control_function, wide_game_1e5, lingering_1e6]
 CASES += [stiff_orthant, lingering_simplex, clinics]
+CASES += [raw_magnesium, raw_expectile, insurance_claims, dose_response, negative_binomial]
+CASES += [fourier_tdc, tiled_gtd2, raw_dual]

@@ -7,6 +7,10 @@ from benchmarks.auto_steps.basic_cases import NO_Y
 from benchmarks.auto_steps.case import Case, join
 
 
+def sigmoid(scores):
+    return (1 + np.tanh(scores / 2)) / 2  # unlike SciPy's, it takes complex steps
+
+
 def over_rows(terms, rows, x0, y0, batch, near=None):
     """The mean of `terms(x, y, row) -> (f, g)` over batches. The root is sought from `near`."""
     size = len(x0)
