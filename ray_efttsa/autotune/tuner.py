@@ -120,7 +120,9 @@ class Tuner(Monitor):
         saves_up = self._full_calls < math.inf and (past.surveys > 2 or self._jacobian.samples)
         needed = _SURVEY_CALLS + (self._full_calls if saves_up else 0)
         if run.step - past.surveyed_at >= wait and self._allowance(run.step) >= needed:
-            actions.append(seam.Investigate(partial(self._survey, mean=mean)))
+            # An iterate that swings widely may be on a plateau, whose slopes would widen the swing.
+            centred = lag <= 1 and bool(np.all(abs(ends[-1] - answer) <= region))
+            actions.append(seam.Investigate(partial(self._survey, mean=mean, centred=centred)))
         return actions
 
     def _allowance(self, step: float) -> float:
@@ -129,11 +131,12 @@ class Tuner(Monitor):
         earned = min(max(100, 0.85 * step), share * (step + 2500))
         return earned * self._config.cohort / self._config.probed - self._past.calls
 
-    def _survey(self, run: RunView, mean: Vector | None = None) -> seam.Survey:
+    def _survey(
+        self, run: RunView, mean: Vector | None = None, centred: bool = False
+    ) -> seam.Survey:
         config, past, scales, decay = run.config, self._past, self._scales, self.decay
         calls = self._allowance(run.step) if past.surveys else _SURVEY_CALLS
-        # An iterate that swings widely may be on a plateau, whose slopes would widen the swing.
-        point = run.answer if run.step > past.averaged_from else run.iterate
+        point = run.answer if centred else run.iterate
         site = Site(config, point, abs(point - past.site), calls, past.surveys)
         past.site, past.surveyed_at = site.point, run.step
         full = self._jacobian.samples or self._full_calls <= max(calls - 20, _SURVEY_CALLS)
