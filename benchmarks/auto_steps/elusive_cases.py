@@ -59,6 +59,21 @@ def yearly_counts():
     return one_level(term, np.c_[counts, features], np.zeros(4), 4, truth)
 
 
+def negative_binomial():
+    """Counts with a mean x and a dispersion y, which matches the second moment."""
+    rng = np.random.default_rng(114)
+    features = np.c_[rng.normal([1010, 18], [9, 6], (5000, 2)), np.ones(5000)]
+    truth = np.array([-0.01, 0.05, 12])
+    counts = rng.poisson(np.exp(features @ truth) * rng.gamma(4, 1 / 4, 5000))
+
+    def terms(x, y, row):
+        mean = np.exp(dot(row[..., 1:], x))
+        missed = row[..., :1] - mean
+        return missed / (1 + y**2 * mean) * row[..., 1:], (missed**2 - mean) - (y * mean) ** 2
+
+    return over_rows(terms, np.c_[counts, features], np.zeros(3), np.ones(1), 16, [*truth, 0.5])
+
+
 def raw_growth():
     """Nonlinear least squares: a tumour's area as a power of its radius, plus an offset."""
     features, _ = table(datasets.load_breast_cancer)
@@ -100,4 +115,4 @@ def radial_gtd2():
 
 
 CASES = [raw_perimeter, narrow_huber, upper_quantile, yearly_counts, raw_growth]
-CASES += [polynomial_tdc, radial_gtd2]
+CASES += [negative_binomial, polynomial_tdc, radial_gtd2]

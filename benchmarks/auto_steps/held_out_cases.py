@@ -239,19 +239,16 @@ def dose_response():
     return one_level(term, np.c_[dose, effect], np.array([100, 0.01, -2]), 8, [80, 0.03, -4.5])
 
 
-def negative_binomial():
-    """Counts with a mean x and a dispersion y, which matches the second moment."""
-    rng = np.random.default_rng(114)
-    features = np.c_[rng.normal([1010, 18], [9, 6], (5000, 2)), np.ones(5000)]
-    truth = np.array([-0.01, 0.05, 12])
-    counts = rng.poisson(np.exp(features @ truth) * rng.gamma(4, 1 / 4, 5000))
+def raw_discriminant():
+    """Fisher's discriminant for two wines. y tracks the features' mean."""
+    features, classes = table(datasets.load_wine)
 
     def terms(x, y, row):
-        mean = np.exp(dot(row[..., 1:], x))
-        missed = row[..., :1] - mean
-        return missed / (1 + y**2 * mean) * row[..., 1:], (missed**2 - mean) - (y * mean) ** 2
+        centred = row[..., 1:] - y
+        return (row[..., :1] - dot(centred, x)) * centred, centred
 
-    return over_rows(terms, np.c_[counts, features], np.zeros(3), np.ones(1), 16, [*truth, 0.5])
+    rows = np.c_[2 * classes - 1, features[:, [0, 1, 3, 4, 12]]][classes < 2]
+    return over_rows(terms, rows, np.zeros(5), np.zeros(5), 8)
 
 
 def fourier_tdc():
@@ -279,5 +276,5 @@ def raw_dual():
 CASES = [raw_species, raw_proline, raw_pixel, raw_auc, raw_propensity, daily_portfolio]
 CASES += [entropic_portfolio, raw_transfer, control_function, wide_game_1e5, lingering_1e6]
 CASES += [stiff_orthant, lingering_simplex, clinics]
-CASES += [raw_magnesium, raw_expectile, insurance_claims, dose_response, negative_binomial]
+CASES += [raw_magnesium, raw_expectile, insurance_claims, dose_response, raw_discriminant]
 CASES += [fourier_tdc, tiled_gtd2, raw_dual]
