@@ -12,7 +12,7 @@ from ray_efttsa.autotune.site import Asking, Site
 from ray_efttsa.core.variables import Vector
 
 _MOST_SAMPLES = 512  # in one survey, from all agents together
-_DRAWS = 8
+_DRAWS = 8  # of the mean's error
 _STALE = 0.2  # a change in the Jacobian that halves the weight of its earlier samples
 
 
@@ -21,7 +21,7 @@ class Jacobian:
     """Samples are pooled over the surveys, for as long as the Jacobian stays the same."""
 
     mean: Vector | None = None  # of h(Π(z))
-    errors: Any = 0.0  # draws of the mean's error
+    errors: Any = 0.0  # pooled like the mean, or an outlier of an earlier survey would not show
     samples: float = 0.0  # per agent
     point: Vector | None = None
     staleness: float = math.inf  # the share by which it differed from the survey before
@@ -70,8 +70,7 @@ class Jacobian:
         parts = [nudge * variables.per_entry([one is v for one in variables]) for v in variables]
         nudges = np.array([*parts, *(back + parts), back])
         count = site.count(0.03, len(nudges) + 1, 1, 8)
-        found, _ = yield from site.ask(probing.changes, nudges=nudges, count=count)
-        changes = np.moveaxis(np.array(found) / scales.responses, 1, 0)
+        changes, _ = yield from _changes(site, scales, site.point, nudges, count)
         now, before = changes[: len(parts)], changes[len(parts) : -1] - changes[-1]
         least = 0.01 * float(np.linalg.norm(now))  # above rounding
         return max(
@@ -90,14 +89,21 @@ def _is_rough(site: Site, scales: Scales, wide: Vector, narrow: float) -> Asking
     )
     shares = narrow / np.abs(nudges / wide).max(axis=1, keepdims=True).clip(narrow)
     count = site.count(0.04, 5, 2, 16)
-    found, touched = yield from site.ask(
-        probing.changes, point=point, nudges=np.vstack([nudges, shares * nudges]), count=count
-    )
-    far, near = np.split(np.moveaxis(np.array(found) / scales.responses, 1, 0), 2)
+    nudges = np.vstack([nudges, shares * nudges])
+    changes, touched = yield from _changes(site, scales, point, nudges, count)
+    far, near = np.split(changes, 2)
     near /= shares[..., None, None]
     spans = [variable.span for variable in variables.unknowns]
-    flat = any(np.array(touched)[:, span].any() > near[..., span].any() for span in spans)
+    flat = any(touched[:, span].any() > near[..., span].any() for span in spans)
     return flat or _mismatch(far[0] - far[1], near[0] - near[1]) > 0.5
+
+
+def _changes(
+    site: Site, scales: Scales, point: Vector, nudges: Vector, count: int
+) -> Asking[tuple[Vector, Vector]]:
+    """In units of the responses, by [nudge, agent, sample, entry]; and the equations touched."""
+    found, touched = yield from site.ask(probing.changes, point=point, nudges=nudges, count=count)
+    return np.moveaxis(np.array(found) / scales.responses, 1, 0), np.array(touched)
 
 
 def _mismatch(first: Vector, second: Vector, least: float = 0.0) -> float:

@@ -53,7 +53,11 @@ class Newton:
     steps: Steps
 
     def preconditioner(self, jacobian: Jacobian, borne: float) -> Asking[dict[str, Any]]:
-        """P = (μ·D − J)⁻¹ for about the least damping μ that passes a trial."""
+        """P = (μ·D − J)⁻¹ for about the least damping μ that passes a trial.
+
+        While J stays the same, a damping that the run has `borne` needs none: it has been tried
+        on far more samples than a survey can take.
+        """
         radii, rows = self.scales.radii, self.scales.responses  # the units of all that follows
         self.matrix, errors = (one * radii / rows[:, None] for one in (self.matrix, self.errors))
         low = damping = math.sqrt(np.finfo(self.site.point.dtype).eps)

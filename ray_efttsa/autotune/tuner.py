@@ -134,6 +134,7 @@ class Tuner(Monitor):
     def _survey(
         self, run: RunView, mean: Vector | None = None, centred: bool = False
     ) -> seam.Survey:
+        """At the iterate, or at the average if the iterates are `centred` on it."""
         config, past, scales, decay = run.config, self._past, self._scales, self.decay
         calls = self._allowance(run.step) if past.surveys else _SURVEY_CALLS
         point = run.answer if centred else run.iterate
