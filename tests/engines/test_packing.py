@@ -19,8 +19,8 @@ def bits(result):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("link", ["tcp", pytest.param("calls", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("participation", [None, pytest.param(4, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("link", ["tcp", "calls"])
+@pytest.mark.parametrize("participation", [None, 4])
 def test_a_lost_actor_is_replaced_with_all_its_agents(link, participation, tmp_path):
     def solve(engine, mischief=None):
         shards = [Shard(float(agent), mischief if agent == 4 else None) for agent in range(9)]

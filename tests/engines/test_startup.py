@@ -76,11 +76,7 @@ def test_it_starts_where_the_temporary_folder_is_too_deep_for_a_socket(tmp_path)
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("stage", "blow"),
-    [
-        ("raylet/raylet", "SIGINT"),
-        pytest.param("gcs_server", "SIGINT", marks=pytest.mark.slow),
-        pytest.param("raylet/raylet", "SIGKILL", marks=pytest.mark.slow),
-    ],
+    [("raylet/raylet", "SIGINT"), ("gcs_server", "SIGINT"), ("raylet/raylet", "SIGKILL")],
 )
 @on_own_host
 def test_nothing_outlives_a_program_that_is_ended_while_ray_starts(stage, blow):
