@@ -121,7 +121,8 @@ class Tuner(Monitor):
         needed = _SURVEY_CALLS + (self._full_calls if saves_up else 0)
         if run.step - past.surveyed_at >= wait and self._allowance(run.step) >= needed:
             # An iterate that swings widely may be on a plateau, whose slopes would widen the swing.
-            centred = lag <= 1 and bool(np.all(abs(ends[-1] - answer) <= region))
+            travels = lag > 1 or run.shared.get("trust_radii") is not None
+            centred = not travels and bool(np.all(abs(ends[-1] - answer) <= region))
             actions.append(seam.Investigate(partial(self._survey, mean=mean, centred=centred)))
         return actions
 
