@@ -44,6 +44,7 @@ class _History:
     calls: float = 0.0
     damping: float | None = None  # None while P is diagonal
     borne: float = math.inf  # the damping under which the run has been stable, with x unbraked
+    braked: bool = False  # whether x has ever needed a trust region
     rollbacks: int = 0
     averaged_from: float = 0.0
 
@@ -149,11 +150,17 @@ class Tuner(Monitor):
             finding = survey.by_jacobian(site, scales, self._jacobian, mean, steps, past.borne)
         else:
             finding = survey.by_scales(site, scales)
-        shared = yield from quietly(finding)
+        try:
+            shared = yield from quietly(finding)
+        except np.linalg.LinAlgError:  # the slopes overflow, as on the way to a blow-up
+            self._jacobian = Jacobian()
+            return None if past.surveys else self._idle(run)
 
         past.calls, past.surveys = past.calls + calls - site.left, past.surveys + 1
         past.damping, loudness = shared.pop("damping", None), float(np.median(scales.responses))
-        past.borne = past.damping if past.damping and shared["trust_radii"] is None else math.inf
+        braked = shared["trust_radii"] is not None
+        past.borne = past.damping if past.damping and not braked else math.inf
+        past.braked |= braked
         if past.damping is not None:
             decay.clock, decay.pace = decay.since, 1.0
         if loudness <= _GROWTH * past.loudness:
@@ -187,8 +194,8 @@ class Tuner(Monitor):
         matrix, jacobian = run.shared["preconditioner"], run.shared.get("jacobian")
         failed = self._past.rollbacks > 2 and not run.conclusion.converged
         known = jacobian is not None and matrix.ndim == 2 and not self._jacobian.changing
-        # Where x needs a trust region, an unstable mode may be only a stretch of concavity.
-        linear = known and run.shared.get("trust_radii") is None and not run.config.lifted
+        # Where x has needed a trust region, an unstable mode may be only a stretch of concavity.
+        linear = known and not self._past.braked and not run.config.lifted
         suspect = failed and linear and run.step >= run.config.steps
         if suspect and np.linalg.eigvals(matrix @ jacobian).real.max() > 1e-3:
             raise divergence_error("The oracle pushes the iterates away from its root", run)

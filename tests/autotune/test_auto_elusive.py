@@ -32,3 +32,8 @@ def test_no_seed_runs_away_or_stays_at_the_start(build):
 def test_gradient_td_reaches_the_floor_though_its_jacobian_has_outliers(build, setting):
     case = build()
     assert measure(case, SETTINGS[setting], 10_000, seeds=2).error < 10 * floor(case, 10_000)
+
+
+def test_slopes_that_overflow_do_not_end_the_run_with_numpys_error():
+    case = elusive_cases.negative_binomial()
+    assert measure(case, SETTINGS["K=8"], 10_000, seeds=1).error < 2 * case.error(case.x0)
