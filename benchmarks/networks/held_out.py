@@ -114,7 +114,6 @@ def adaptation():
 
     (images, labels), steps = common.fashion("train", 20_000), 2000
     rows = autodiff.Rows(images[:10_000], labels[:10_000], faded(images[10_000:]))
-    seeds = range(8)  # they differ far more than in the other jobs
     for rate in 3e-4, 1e-3, 3e-3:
-        report(f"Adam {rate:g}", [accuracy(by_hand(seed, rate)) for seed in seeds])
-    report("defaults", [accuracy(defaults(seed)) for seed in seeds])
+        report(f"Adam {rate:g}", [accuracy(by_hand(seed, rate)) for seed in SEEDS])
+    report("defaults", [accuracy(defaults(seed)) for seed in SEEDS])

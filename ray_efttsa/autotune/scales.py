@@ -96,8 +96,8 @@ class Scales:
             sizes, changes, _, own, passed = map(site.mean, found)
             rms = np.sqrt(site.mean(np.square(one[span], dtype=float) for one in found[2]))
             wanted = np.maximum(RESPONSE * sizes[span], floor)
-            explodes = rose and typical(changes[span] / wanted) > _LEAP  # as an exponential does
-            if explodes or not np.isfinite(changes).all():  # or the oracle's domain ends nearby
+            explodes: bool = bool(rose) and typical(changes[span] / wanted) > _LEAP
+            if explodes or not np.isfinite(changes).all():  # an exponential, or the domain's end
                 radii, leap = radii / _SEARCH**2, math.sqrt(leap)
                 blind = np.minimum(blind, radii)
                 continue
